@@ -1,0 +1,1 @@
+//! The kernel IR of xlift and its lowering to native code.

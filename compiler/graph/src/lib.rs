@@ -1,0 +1,1 @@
+//! Reads, clusters and lowers TensorFlow graphs for xlift.

@@ -1,0 +1,1 @@
+//! The tensor IR of xlift: types, ops, builder, verifier, printer and evaluator.

@@ -1,0 +1,1 @@
+//! Simplification, fusion, schedules and the memory plan of xlift.

@@ -1,0 +1,1 @@
+//! The FFTs and matrix factorizations that code compiled by xlift calls.

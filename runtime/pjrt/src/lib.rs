@@ -1,0 +1,1 @@
+//! A PJRT plugin that runs JAX on xlift.

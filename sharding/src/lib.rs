@@ -1,0 +1,1 @@
+//! Sharding propagation and SPMD partitioning for xlift.
