@@ -1,1 +1,29 @@
-//! The tensor IR of xlift: types, ops, builder, verifier, printer and evaluator.
+//! HLO, the tensor IR of xlift.
+//!
+//! A [`Module`] holds a [`Func`]: a list of [`Node`]s in execution order, each applying an [`Op`] to
+//! earlier [`Value`]s. Every shape is static, there are no tuples or tokens, and a nested function
+//! ([`Region`]) sees only its own parameters. Functions are immutable. A [`Builder`] makes them and
+//! infers every type, so a pass reads one function and builds the next.
+
+mod builder;
+mod dtype;
+mod error;
+mod func;
+mod host;
+mod infer;
+mod op;
+mod sharding;
+mod tensor;
+mod types;
+mod verify;
+
+pub use builder::{Builder, Values};
+pub use dtype::{DType, FloatFormat, Kind, Specials};
+pub use error::{Error, Origin, Result};
+pub use func::{Def, Func, Module, Node, NodeId, Region, Value, ValueMap};
+pub use host::*;
+pub use op::*;
+pub use sharding::*;
+pub use tensor::{Bytes, Element, Number, Tensor};
+pub use types::{Dims, MAX_BYTES, MAX_RANK, Type, row_major_strides};
+pub use verify::verify;
