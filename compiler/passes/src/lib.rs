@@ -1,1 +1,9 @@
-//! Simplification, fusion, schedules and the memory plan of xlift.
+//! Turns an HLO function into a plan: which kernels run, in what order and on which memory.
+
+mod kernel;
+mod target;
+mod uses;
+
+pub use kernel::{Claim, Input, Kernel, Work};
+pub use target::Target;
+pub use uses::Uses;
