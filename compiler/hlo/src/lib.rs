@@ -8,6 +8,7 @@
 mod builder;
 mod dtype;
 mod error;
+mod eval;
 mod func;
 mod host;
 mod infer;
@@ -20,6 +21,7 @@ mod verify;
 pub use builder::{Builder, Values};
 pub use dtype::{DType, FloatFormat, Kind, Specials};
 pub use error::{Error, Origin, Result};
+pub use eval::{evaluate, evaluate_op};
 pub use func::{Def, Func, Module, Node, NodeId, Region, Value, ValueMap};
 pub use host::*;
 pub use op::*;

@@ -230,9 +230,9 @@ impl Scalar {
 
 /// Declares an enum together with each variant's spelling in StableHLO.
 macro_rules! named {
-    ($enum:ident { $($variant:ident $name:literal),+ $(,)? }) => {
+    ($enum:ident { $($(#[$doc:meta])* $variant:ident $name:literal),+ $(,)? }) => {
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-        pub enum $enum { $($variant),+ }
+        pub enum $enum { $($(#[$doc])* $variant),+ }
 
         impl $enum {
             pub const ALL: &[$enum] = &[$(Self::$variant),+];
@@ -247,6 +247,8 @@ macro_rules! named {
         }
     };
 }
+
+pub(crate) use named;
 
 named!(Unary {
     Abs "abs", Neg "negate", Sign "sign", Not "not", Popcnt "popcnt", Clz "count_leading_zeros",

@@ -4,10 +4,11 @@ mod ops;
 
 use std::cell::{Ref, RefCell};
 
+use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use crate::infer::infer;
-use crate::{DType, Def, Dims, Func, Node, Op, Origin, Region, Result, Type, Value, ValueMap};
+use crate::{DType, Def, Dims, Func, Node, Op, Origin, Region, Result, Tensor, Type, Value, ValueMap};
 
 pub type Values = SmallVec<[Value; 4]>;
 
@@ -16,6 +17,8 @@ pub type Values = SmallVec<[Value; 4]>;
 pub struct Builder {
     func: RefCell<Func>,
     origin: RefCell<Origin>,
+    /// What [`Self::evaluate`] has found so far.
+    pub(crate) known: RefCell<FxHashMap<Value, Option<Tensor>>>,
 }
 
 impl Builder {

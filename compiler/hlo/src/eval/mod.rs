@@ -1,0 +1,135 @@
+//! The plain evaluator: the definition of each op, the oracle of the tests, and the folder of small
+//! constants. It is never used to run a program.
+//!
+//! Floats are computed in `f64` and rounded after each op. So are whole sums of floats, which makes
+//! them the reference for any order of summation.
+
+mod complex;
+mod contraction;
+mod host;
+mod indexing;
+mod known;
+mod movement;
+mod reduction;
+mod scalar;
+
+use std::cell::Cell;
+
+use itertools::Itertools;
+use smallvec::SmallVec;
+
+use crate::infer::same_types;
+use crate::{DType, Error, Func, Op, Result, Tensor, Type, ValueMap, bail, row_major_strides};
+
+/// Runs a function that has no collectives, callbacks or factorizations other than Cholesky's.
+pub fn evaluate(func: &Func, args: &[Tensor]) -> Result<Vec<Tensor>> {
+    same_types("the arguments", args.iter().map(Tensor::ty), func.param_types())?;
+    Evaluator::new(usize::MAX).call(func, args)
+}
+
+/// Runs one op, whose operands and result types must be those of a valid node.
+pub fn evaluate_op(op: &Op, operands: &[&Tensor], results: &[Type]) -> Result<Vec<Tensor>> {
+    Evaluator::new(usize::MAX).op(op, operands, results)
+}
+
+struct Evaluator {
+    /// How many more elements may be read or written.
+    budget: Cell<usize>,
+}
+
+impl Evaluator {
+    fn new(budget: usize) -> Self {
+        Self { budget: Cell::new(budget) }
+    }
+
+    fn call(&self, func: &Func, args: &[Tensor]) -> Result<Vec<Tensor>> {
+        let mut values = ValueMap::new(func, None);
+        func.params().iter().zip(args).for_each(|(&param, arg)| values[param] = Some(arg.clone()));
+        for node in func.nodes() {
+            let operands = node.operands.iter().flat_map(|&operand| &values[operand]).collect_vec();
+            let types = node.results.iter().map(|&result| func.ty(result).clone()).collect_vec();
+            let results = self.op(&node.op, &operands, &types).map_err(|error| error.at(&node.origin))?;
+            node.results.iter().zip(results).for_each(|(&value, result)| values[value] = Some(result));
+        }
+        Ok(func.results().iter().filter_map(|&result| values[result].clone()).collect())
+    }
+
+    fn op(&self, op: &Op, operands: &[&Tensor], types: &[Type]) -> Result<Vec<Tensor>> {
+        let elements = operands.iter().map(|x| x.ty()).chain(types).map(Type::count).sum::<usize>();
+        let Some(left) = self.budget.get().checked_sub(1 + elements) else {
+            bail!("the value takes too long to compute")
+        };
+        self.budget.set(left);
+        if types.iter().all(|ty| ty.count() == 0) && !op.has_effects() {
+            return Ok(types.iter().cloned().map(Tensor::zeros).collect());
+        }
+        let owned = |tensors: &[&Tensor]| tensors.iter().copied().cloned().collect_vec();
+        let result = match op {
+            Op::Constant(tensor) => tensor.clone(),
+            Op::Iota { ty, dim } => {
+                let stride = row_major_strides(&ty.dims)[*dim];
+                Tensor::from_fn(ty.clone(), |i| i / stride % ty.dims[*dim])
+            }
+            Op::Map(op) => {
+                let dtypes: SmallVec<[DType; 3]> = operands.iter().map(|x| x.dtype()).collect();
+                let mut bits = [0; 3];
+                Tensor::from_bits(types[0].clone(), |i| {
+                    for (k, x) in operands.iter().enumerate() {
+                        bits[k] = x.bits(i);
+                    }
+                    op.apply(&dtypes, &bits)
+                })
+            }
+            Op::Broadcast { mapping, .. } => movement::broadcast(operands[0], mapping, &types[0]),
+            Op::Reshape(_) | Op::Reinterpret(_) => operands[0].reinterpret(types[0].clone())?,
+            Op::Transpose(permutation) => movement::transpose(operands[0], permutation),
+            Op::Slice(ranges) => movement::slice(operands[0], ranges, &types[0]),
+            Op::Reverse(dims) => movement::reverse(operands[0], dims),
+            Op::Pad(padding) => movement::pad(operands[0], operands[1], padding),
+            Op::Concatenate(dim) => movement::concatenate(operands, *dim, &types[0]),
+            Op::DynamicSlice(_) => indexing::dynamic_slice(operands[0], &operands[1..], &types[0]),
+            Op::DynamicUpdateSlice => indexing::update_slice(operands[0], operands[1], &operands[2..]),
+            Op::Gather { dims, slice_sizes } => {
+                indexing::gather(operands[0], operands[1], dims, slice_sizes, &types[0])
+            }
+            Op::Scatter { dims, combiner } => return self.scatter(operands, dims, combiner),
+            Op::Dot { dims, .. } => contraction::dot(operands[0], operands[1], dims, &types[0]),
+            Op::Convolution { dims, .. } => contraction::convolve(operands[0], operands[1], dims, &types[0]),
+            Op::Reduce { dims, combiner } => return self.reduce(operands, dims, combiner, types),
+            Op::ReduceWindow { window, combiner } => {
+                return self.reduce_window(operands, window, combiner, types);
+            }
+            Op::Scan { dim, reverse, combiner } => return self.scan(operands, *dim, *reverse, combiner),
+            Op::SelectAndScatter { window, select, combiner } => {
+                self.select_and_scatter(operands, window, select, combiner)?
+            }
+            Op::Sort { dim, less } => return self.sort(operands, *dim, less),
+            Op::TopK(k) => return Ok(reduction::top_k(operands[0], *k, types)),
+            Op::While { cond, body } => {
+                let mut state = owned(operands);
+                while self.call(cond, &state)?[0].bits(0) != 0 {
+                    self.budget.set(self.budget.get().saturating_sub(1));
+                    crate::ensure!(self.budget.get() > 0, "the loop takes too long to compute");
+                    state = self.call(body, &state)?;
+                }
+                return Ok(state);
+            }
+            Op::Case(branches) => {
+                let branch = (operands[0].bits(0) as usize).min(branches.len() - 1);
+                return self.call(&branches[branch], &owned(&operands[1..]));
+            }
+            Op::Call(callee) => return self.call(callee, &owned(operands)),
+            Op::Barrier | Op::Shard(_) => operands[0].clone(),
+            Op::Assert(message) if operands[0].bits(0) == 0 => return Err(Error::new(&**message)),
+            Op::Assert(_) => return Ok(Vec::new()),
+            Op::Host(call) => host::call(&call.routine, operands, types)?,
+            Op::Manual(_) | Op::Collective(_) | Op::DeviceId => {
+                bail!("{} has no value on a single device; partition the program first", op.name())
+            }
+        };
+        Ok(vec![result])
+    }
+}
+
+#[cfg(test)]
+mod tests;
