@@ -1,1 +1,4 @@
 //! The kernel IR of xlift and its lowering to native code.
+
+pub mod kernel;
+pub mod kir;
