@@ -154,20 +154,6 @@ impl Builder {
     pub fn triangular_solve(&self, a: Value, b: Value, options: TriangularSolve) -> Result<Value> {
         self.widened(&[a, b], |wide| Ok(self.host(Routine::TriangularSolve(options), wide)?[0]))
     }
-
-    /// Computes a function of narrow floats in `f32`, and of any other type as it is.
-    pub(crate) fn widened(
-        &self,
-        operands: &[Value],
-        f: impl FnOnce(&[Value]) -> Result<Value>,
-    ) -> Result<Value> {
-        let dtype = self.dtype(operands[0]);
-        if !dtype.is_float() || dtype.bits() >= 32 || operands.iter().any(|&x| self.dtype(x) != dtype) {
-            return f(operands);
-        }
-        let wide = operands.iter().map(|&x| self.convert(x, DType::F32)).collect::<Result<Values>>()?;
-        self.convert(f(&wide)?, dtype)
-    }
 }
 
 fn fft(kind: FftKind, lengths: &[usize], x: &Type) -> Result<Type> {
