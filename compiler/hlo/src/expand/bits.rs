@@ -63,7 +63,10 @@ impl Builder {
     /// The upper half of the double-width product of two integers.
     pub fn mulhi(&self, x: Value, y: Value) -> Result<Value> {
         let dtype = self.dtype(x);
-        ensure!(dtype.is_integer() && dtype == self.dtype(y), "mulhi: the operands must be integers of one type");
+        ensure!(
+            dtype.is_integer() && dtype == self.dtype(y),
+            "mulhi: the operands must be integers of one type"
+        );
         let formula = Formula::new(self);
         let (x, y) = (formula.of(x), formula.of(y));
         if let Some(wide) = DType::integer(dtype.is_signed(), 2 * dtype.bits()) {

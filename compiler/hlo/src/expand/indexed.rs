@@ -26,7 +26,14 @@ impl Builder {
 
     /// Each group of a free dimension has its own right operand. Each group of a contracting dimension
     /// has its own result, along a new first dimension. Elements past the last group count as zeros.
-    pub fn ragged_dot(&self, lhs: Value, rhs: Value, sizes: Value, dims: &RaggedDims, dtype: DType) -> Result<Value> {
+    pub fn ragged_dot(
+        &self,
+        lhs: Value,
+        rhs: Value,
+        sizes: Value,
+        dims: &RaggedDims,
+        dtype: DType,
+    ) -> Result<Value> {
         let (mut dot, ragged, rank) = (dims.dot.clone(), dims.lhs_ragged, self.rank(lhs));
         check_dims("ragged_dot: the ragged dimension", &[ragged], rank)?;
         let plain = |lhs, dot: DotDims| self.op(Op::Dot { dims: dot.into(), dtype }, &[lhs, rhs]);
@@ -71,7 +78,14 @@ impl Builder {
         self.select(inside, self.broadcast_to(x, &dims)?, self.scalar_like(x, 0))
     }
 
-    fn arg_extreme(&self, x: Value, dim: usize, index: DType, op: Binary, better: Direction) -> Result<Value> {
+    fn arg_extreme(
+        &self,
+        x: Value,
+        dim: usize,
+        index: DType,
+        op: Binary,
+        better: Direction,
+    ) -> Result<Value> {
         let ty = self.ty(x);
         let scalars = [ty.dtype, index, ty.dtype, index].map(Type::scalar);
         let combiner = self.region(scalars, |b, args| {

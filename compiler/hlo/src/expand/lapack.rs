@@ -47,7 +47,9 @@ impl Builder {
     ) -> Result<Option<Values>> {
         use Factorization::*;
         let is = |option: &str, letter: u8| attribute(option) == Some(letter.into());
-        let Some(&a) = operands.get(if name == "gtsv" { 3 } else { 0 }) else { bail!("an operand is missing") };
+        let Some(&a) = operands.get(if name == "gtsv" { 3 } else { 0 }) else {
+            bail!("an operand is missing")
+        };
         let (batch, rows, _) = self.matrix_dims(a)?;
         let (lower, real) = (!is("uplo", b'U'), !self.dtype(a).is_complex());
         let info = self.full(&Type::new(DType::I32, &batch), 0)?;
@@ -59,7 +61,13 @@ impl Builder {
             ("geqp3", _) => return self.factor(PivotedQr, operands).map(Some),
             ("orgqr" | "ungqr", _) => return self.factor(HouseholderProduct, operands).map(Some),
             ("ormqr" | "unmqr", &[_, scales, c]) => {
-                return Ok(Some(smallvec![self.apply_reflectors(a, scales, c, is("left", 1), is("transpose", 1))?]));
+                return Ok(Some(smallvec![self.apply_reflectors(
+                    a,
+                    scales,
+                    c,
+                    is("left", 1),
+                    is("transpose", 1)
+                )?]));
             }
             ("trsm", &[_, b, ref alpha @ ..]) => {
                 let transpose = match attribute("trans_x").and_then(|code| u8::try_from(code).ok()) {
@@ -67,14 +75,20 @@ impl Builder {
                     Some(b'C') => Transposition::Adjoint,
                     _ => Transposition::None,
                 };
-                let options =
-                    TriangularSolve { left: is("side", b'L'), lower, unit_diagonal: is("diag", b'U'), transpose };
+                let options = TriangularSolve {
+                    left: is("side", b'L'),
+                    lower,
+                    unit_diagonal: is("diag", b'U'),
+                    transpose,
+                };
                 let b = alpha.iter().try_fold(b, |b, &alpha| self.mul(b, alpha))?;
                 return Ok(Some(smallvec![self.triangular_solve(a, b, options)?]));
             }
             ("getrf", _) => self.factor(Lu, operands)?,
             ("potrf", _) => smallvec![self.cholesky(a, lower)?],
-            ("gtsv", _) => operands[..3].iter().copied().chain(self.factor(TridiagonalSolve, operands)?).collect(),
+            ("gtsv", _) => {
+                operands[..3].iter().copied().chain(self.factor(TridiagonalSolve, operands)?).collect()
+            }
             ("syevd" | "heevd", _) => self.factor(Eigh, &[self.as_lower(a, lower)?])?,
             ("sytrd" | "hetrd", _) => self.tridiagonalize(a, lower)?,
             ("gehrd", _) => {
@@ -116,7 +130,8 @@ impl Builder {
 
     /// For the routines whose operands and results are all inexact, and may be narrow floats.
     fn factor_widened(&self, factorization: Factorization, operands: &[Value]) -> Result<Values> {
-        let narrow = operands.first().map(|&a| self.dtype(a)).filter(|dtype| dtype.is_float() && dtype.bits() < 32);
+        let narrow =
+            operands.first().map(|&a| self.dtype(a)).filter(|dtype| dtype.is_float() && dtype.bits() < 32);
         let Some(narrow) = narrow else { return self.factor(factorization, operands) };
         let convert = |values: &[Value], dtype| values.iter().map(|&x| self.convert(x, dtype)).collect();
         let wide: Result<Values> = convert(operands, DType::F32);
@@ -140,7 +155,14 @@ impl Builder {
         if lower { Ok(a) } else { self.adjoint(a) }
     }
 
-    fn apply_reflectors(&self, a: Value, scales: Value, c: Value, left: bool, adjoint: bool) -> Result<Value> {
+    fn apply_reflectors(
+        &self,
+        a: Value,
+        scales: Value,
+        c: Value,
+        left: bool,
+        adjoint: bool,
+    ) -> Result<Value> {
         let (batch, rows, columns) = self.matrix_dims(a)?;
         let rank = batch.len();
         let square = self.pad_dim(a, self.scalar_like(a, 0), rank + 1, 0, rows as i64 - columns as i64)?;
@@ -166,7 +188,10 @@ impl Builder {
             let sums = self.reduce(Binary::Add, self.select(on, real, self.scalar_like(real, 0))?, &[row])?;
             self.slice_dim(sums, row, 0..n.saturating_sub(offset))
         };
-        [self.select(below, reduced[0], a)?, diagonal(0)?, diagonal(1)?, reduced[1]].into_iter().map(flip).collect()
+        [self.select(below, reduced[0], a)?, diagonal(0)?, diagonal(1)?, reduced[1]]
+            .into_iter()
+            .map(flip)
+            .collect()
     }
 }
 

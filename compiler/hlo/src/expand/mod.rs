@@ -97,7 +97,11 @@ impl Builder {
     }
 
     /// Computes a function of narrow floats in `f32`, and of any other type as it is.
-    pub(crate) fn widened(&self, operands: &[Value], f: impl FnOnce(&[Value]) -> Result<Value>) -> Result<Value> {
+    pub(crate) fn widened(
+        &self,
+        operands: &[Value],
+        f: impl FnOnce(&[Value]) -> Result<Value>,
+    ) -> Result<Value> {
         let dtype = self.dtype(operands[0]);
         if !dtype.is_float() || dtype.bits() >= 32 || operands.iter().any(|&x| self.dtype(x) != dtype) {
             return f(operands);

@@ -60,7 +60,8 @@ impl Builder {
         let mut words = if algorithm == RngAlgorithm::Philox {
             // With no third word, the key is also the upper half of the counter.
             let high = if given.count() == 3 { part(2)? } else { key };
-            let [upper, next_upper] = [low + steps, next[1]].map(|sum| high + sum.lt(low).convert(DType::U64));
+            let [upper, next_upper] =
+                [low + steps, next[1]].map(|sum| high + sum.lt(low).convert(DType::U64));
             next.push(next_upper);
             let ([a, b], [c, d]) = (split(low + steps), split(upper));
             philox(split(key), [a, b, c, d]).to_vec()
@@ -76,12 +77,21 @@ impl Builder {
     }
 
     /// Numbers uniform in `a..b`, or normal with mean `a` and deviation `b`. They depend only on `seed`.
-    pub fn rng(&self, distribution: RngDistribution, a: Value, b: Value, dims: &[usize], seed: u64) -> Result<Value> {
+    pub fn rng(
+        &self,
+        distribution: RngDistribution,
+        a: Value,
+        b: Value,
+        dims: &[usize],
+        seed: u64,
+    ) -> Result<Value> {
         let (ty, normal) = (self.ty(a), distribution == RngDistribution::Normal);
-        let valid = ty.rank() == 0 && ty == self.ty(b) && (ty.dtype.is_float() || !normal && !ty.dtype.is_complex());
+        let valid =
+            ty.rank() == 0 && ty == self.ty(b) && (ty.dtype.is_float() || !normal && !ty.dtype.is_complex());
         ensure!(valid, "rng: {ty} and {} are not parameters of {}", self.ty(b), distribution.name());
         let state = self.constant(Tensor::from_slice(&[2], &[seed, 0])?);
-        let [_, bits] = self.rng_bit_generator(RngAlgorithm::ThreeFry, state, &Type::new(DType::U64, dims))?;
+        let [_, bits] =
+            self.rng_bit_generator(RngAlgorithm::ThreeFry, state, &Type::new(DType::U64, dims))?;
         let formula = Formula::new(self);
         let (bits, a, b) = (formula.of(bits), formula.of(a), formula.of(b));
         let Some(format) = ty.dtype.float_format() else {

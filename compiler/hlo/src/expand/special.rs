@@ -39,9 +39,8 @@ pub(super) fn lgamma(x: Expr) -> Expr {
     let (nearest, large) = (a.round(), a.ge(ASYMPTOTIC));
     let z = a - nearest;
     let below = nearest.eq(0.0).select(a * a + a, a);
-    let product = (3..=8).fold(a.constant(1.0), |product, k| {
-        nearest.ge(k).select(product * (z + (k - 1)), product)
-    });
+    let product =
+        (3..=8).fold(a.constant(1.0), |product, k| nearest.ge(k).select(product * (z + (k - 1)), product));
     let (lowered, near_two) = (nearest.lt(2.0), z * fitted(z, LGAMMA));
     let log = (lowered | large).select(below, product).log();
     let stirling = series(a, |k| 1.0 / (2.0 * k * (2.0 * k - 1.0))) / a;

@@ -97,10 +97,9 @@ pub(super) mod complex {
         let (x, y, _) = finite(x, y);
         let (a, norm) = (x.abs(), x.complex(y).abs());
         let distance = (1.0 - a).complex(y).abs();
-        let re = distance.lt(1e-100).select(
-            0.5 * (2f64.ln() - distance.log()),
-            0.25 * (4.0 * a / distance / distance).log1p(),
-        );
+        let re = distance
+            .lt(1e-100)
+            .select(0.5 * (2f64.ln() - distance.log()), 0.25 * (4.0 * a / distance / distance).log1p());
         let im = 0.5 * (2.0 * y).atan2((1.0 - a) * (1.0 + a) - y * y);
         [re.copysign(x), norm.gt(1e100).select(FRAC_PI_2, im).copysign(y)]
     }
