@@ -128,6 +128,8 @@ pub enum Op {
     MulAdd {
         exact: bool,
     },
+    /// The first operand on a machine that fuses multiply-adds, and the second on any other.
+    IfFused,
     Compare(Cond),
     Select,
     Convert {

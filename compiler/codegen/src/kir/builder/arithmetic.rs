@@ -135,6 +135,12 @@ impl Builder {
         self.multiply_add(false, [a.into(), b.into(), c.into()])
     }
 
+    /// `fused` on a machine where [`Builder::mul_add`] rounds once, and `plain` on any other.
+    pub fn if_fused(&self, fused: Value, plain: Value) -> Value {
+        let [fused, plain] = self.unify([fused.into(), plain.into()], Ty::I64);
+        self.pure(Op::IfFused, fused.ty(), &[fused, plain])
+    }
+
     fn multiply_add(&self, exact: bool, operands: [Operand; 3]) -> Value {
         let [a, b, c] = self.unify(operands, Ty::I64);
         if a.elem().is_float() {

@@ -176,7 +176,8 @@ impl Builder {
         Some(self.constant(ty, number))
     }
 
-    fn as_float(&self, a: Value) -> Option<f64> {
+    /// The value of a float constant whose lanes are all equal.
+    pub fn as_float(&self, a: Value) -> Option<f64> {
         let bits = self.as_bits(a)?;
         Some(if a.elem() == Elem::F32 { f32::from_bits(bits as u32).into() } else { f64::from_bits(bits) })
     }

@@ -1,0 +1,143 @@
+//! Float ops, with IEEE's NaNs, infinities, signed zeros and subnormals.
+
+use xlift_hlo::{Binary, DType, Unary};
+
+use super::convert::round_to_odd;
+use super::narrow_float::{format, round_up_from, rounded};
+use super::to_bool;
+use crate::kir::{Builder, Elem, Value};
+use crate::math::{self, with_sign};
+
+pub fn unary(b: &Builder, op: Unary, dtype: DType, x: Value) -> Value {
+    let exact = || rounded(b, dtype, x);
+    let result = match op {
+        Unary::IsFinite => return to_bool(b, b.lt(b.abs(exact()), f64::INFINITY)),
+        Unary::Real => x,
+        Unary::Imag => b.constant(x.ty(), 0.0),
+        Unary::Abs => b.abs(x),
+        Unary::Neg => b.neg(x),
+        Unary::Sign => b.select(b.gt(b.abs(exact()), 0.0), with_sign(b, b.constant(x.ty(), 1.0), x), exact()),
+        Unary::Ceil => b.ceil(exact()),
+        Unary::Floor => b.floor(exact()),
+        Unary::RoundEven => b.nearest(exact()),
+        Unary::RoundAway => {
+            // Adding a whole half would carry the float just below it up to 1.
+            let below_half =
+                if x.elem() == Elem::F32 { 0.5f32.next_down().into() } else { 0.5f64.next_down() };
+            b.trunc(b.add(exact(), with_sign(b, b.constant(x.ty(), below_half), x)))
+        }
+        Unary::Sqrt => b.sqrt(x),
+        Unary::Rsqrt => math::rsqrt(b, x),
+        Unary::Cbrt => math::cbrt(b, x),
+        Unary::Exp => math::exp(b, x),
+        Unary::Exp2 => math::exp2(b, x),
+        Unary::Expm1 => math::expm1(b, x),
+        Unary::Log => math::log(b, x),
+        Unary::Log2 => math::log2(b, x),
+        Unary::Log1p => math::log1p(b, x),
+        Unary::Logistic => math::logistic(b, x),
+        Unary::Sin => math::sin(b, x),
+        Unary::Cos => math::cos(b, x),
+        Unary::Tan => math::tan(b, x),
+        Unary::Tanh => math::tanh(b, x),
+        Unary::Erf => math::erf(b, x),
+        Unary::Not | Unary::Popcnt | Unary::Clz => unreachable!("{} is not defined for floats", op.name()),
+    };
+    settle(b, dtype, result)
+}
+
+pub fn binary(b: &Builder, op: Binary, dtype: DType, x: Value, y: Value) -> Value {
+    let result = match op {
+        Binary::Add => b.add(x, y),
+        Binary::Sub => b.sub(x, y),
+        Binary::Mul => b.mul(x, y),
+        Binary::Div => divide(b, x, y),
+        Binary::Max => return maximum(b, x, y),
+        Binary::Min => return minimum(b, x, y),
+        Binary::Rem => math::remainder(b, rounded(b, dtype, x), rounded(b, dtype, y)),
+        Binary::Pow => math::pow(b, x, rounded(b, dtype, y)),
+        Binary::Atan2 => math::atan2(b, x, y),
+        _ => unreachable!("{} is not defined for floats", op.name()),
+    };
+    settle(b, dtype, result)
+}
+
+pub fn fma(b: &Builder, dtype: DType, operands: [Value; 3]) -> Value {
+    if dtype.bits() >= 32 {
+        return b.fma(operands[0], operands[1], operands[2]);
+    }
+    let [x, y, z] = operands.map(|operand| b.convert(rounded(b, dtype, operand), Elem::F64));
+    rounded(b, dtype, round_to_odd(b, b.mul_add(x, y, z)))
+}
+
+/// Rounds the mantissa as `dtype` stores it, then flushes what the narrower exponent cannot hold.
+pub fn reduce_precision(
+    b: &Builder,
+    dtype: DType,
+    x: Value,
+    exponent_bits: u32,
+    mantissa_bits: u32,
+) -> Value {
+    let (own, register) = (format(dtype), format(if dtype == DType::F64 { dtype } else { DType::F32 }));
+    let x = rounded(b, dtype, x);
+    let mut a = b.abs(x);
+    if mantissa_bits < own.mantissa_bits {
+        let dropped = register.mantissa_bits - mantissa_bits;
+        // With no mantissa left, a tie goes to the even exponent field of `dtype`, not of the register.
+        let rebias = i64::from(register.bias - own.bias) << register.mantissa_bits;
+        let bits = round_up_from(b, b.sub(b.bitcast(a, a.elem().int()), rebias), dropped);
+        let normal = b.bitcast(b.add(b.and(bits, -1i64 << dropped), rebias), a.elem());
+        a = if rebias == 0 {
+            normal
+        } else {
+            let least_normal = 2f64.powi(1 - own.bias);
+            let rounder = least_normal * 2f64.powi(dropped as i32);
+            b.select(b.lt(a, least_normal), b.sub(b.add(a, rounder), rounder), normal)
+        };
+    }
+    if exponent_bits < own.exponent_bits {
+        let bias = (1 << (exponent_bits - 1)) - 1;
+        let flushed = b.select(b.lt(a, 2f64.powi(1 - bias)), 0.0, a);
+        a = b.select(b.ge(a, 2f64.powi(bias + 1)), f64::INFINITY, flushed);
+    }
+    let nan = if mantissa_bits == 0 { b.constant(x.ty(), f64::INFINITY) } else { x };
+    rounded(b, dtype, b.select(b.ne(x, x), nan, with_sign(b, a, x)))
+}
+
+/// Rounds a result unless its type may carry excess precision.
+fn settle(b: &Builder, dtype: DType, x: Value) -> Value {
+    if dtype.bits() < 16 { rounded(b, dtype, x) } else { x }
+}
+
+fn divide(b: &Builder, x: Value, y: Value) -> Value {
+    let has_exact_reciprocal = |y: &f64| y.to_bits() << 12 == 0 && (1e-30..1e30).contains(&y.abs());
+    match b.as_float(y).filter(has_exact_reciprocal) {
+        Some(y) => b.mul(x, y.recip()),
+        None => b.div(x, y),
+    }
+}
+
+/// The machine's maximum gives its second operand for a NaN or two zeros, so only the first needs care.
+fn maximum(b: &Builder, x: Value, y: Value) -> Value {
+    match with_bound(b, x, y) {
+        Some((bound, other)) if bound.to_bits() == 0 => b.abs(b.max(bound, other)),
+        Some((bound, other)) => b.max(bound, other),
+        // A maximum is negative only if both operands are.
+        None => b.select(b.ne(y, y), y, b.and_not(b.max(y, x), b.and_not(-0.0, y))),
+    }
+}
+
+fn minimum(b: &Builder, x: Value, y: Value) -> Value {
+    match with_bound(b, x, y) {
+        Some((bound, other)) if bound == 0.0 && bound.is_sign_negative() => b.or(b.min(bound, other), bound),
+        Some((bound, other)) => b.min(bound, other),
+        // The two orders differ only for zeros and NaNs, where the union of their bits is right.
+        None => b.or(b.min(x, y), b.min(y, x)),
+    }
+}
+
+/// An operand that is a constant other than NaN, and the other operand.
+fn with_bound(b: &Builder, x: Value, y: Value) -> Option<(f64, Value)> {
+    let bound = |x| b.as_float(x).filter(|x| !x.is_nan());
+    bound(y).map(|bound| (bound, x)).or_else(|| Some((bound(x)?, y)))
+}

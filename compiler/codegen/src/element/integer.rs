@@ -1,0 +1,136 @@
+//! Integer ops. They wrap, and nothing traps.
+
+use xlift_hlo::{Binary, DType, Unary};
+
+use super::encode;
+use crate::kir::{Builder, Elem, Value};
+
+/// Drops the bits that `dtype` lacks, and extends what is left.
+pub fn wrap(b: &Builder, dtype: DType, x: Value) -> Value {
+    match unused_bits(dtype, x) {
+        0 => x,
+        unused if dtype.is_signed() => b.sshr(b.shl(x, unused), unused),
+        _ => b.and(x, (1 << dtype.bits()) - 1),
+    }
+}
+
+pub fn unary(b: &Builder, op: Unary, dtype: DType, x: Value) -> Value {
+    let result = match op {
+        Unary::Abs if dtype.is_signed() => b.abs(x),
+        Unary::Abs => x,
+        Unary::Neg => b.neg(x),
+        Unary::Sign if dtype.is_signed() => b.sub(b.lt(x, 0), b.gt(x, 0)),
+        Unary::Sign => b.and_not(1, b.eq(x, 0)),
+        Unary::Not => b.not(x),
+        Unary::Popcnt => b.popcnt(encode(b, dtype, x)),
+        Unary::Clz => b.sub(b.clz(encode(b, dtype, x)), unused_bits(dtype, x)),
+        _ => unreachable!("{} is not defined for integers", op.name()),
+    };
+    wrap(b, dtype, result)
+}
+
+pub fn binary(b: &Builder, op: Binary, dtype: DType, x: Value, y: Value) -> Value {
+    let last_bit = dtype.bits() - 1;
+    let unless_oversized = |shifted| b.select(b.eq(b.and_not(y, last_bit), 0), shifted, 0);
+    let unwrapped = match op {
+        Binary::And => return b.and(x, y),
+        Binary::Or => return b.or(x, y),
+        Binary::Xor => return b.xor(x, y),
+        Binary::Max => return if dtype.is_signed() { b.max(x, y) } else { b.umax(x, y) },
+        Binary::Min => return if dtype.is_signed() { b.min(x, y) } else { b.umin(x, y) },
+        Binary::Rem => return divide(b, dtype, x, y).1,
+        Binary::Add => b.add(x, y),
+        Binary::Sub => b.sub(x, y),
+        Binary::Mul => b.mul(x, y),
+        Binary::Div => divide(b, dtype, x, y).0,
+        Binary::Pow => power(b, dtype, x, y),
+        Binary::Shl => unless_oversized(b.shl(x, y)),
+        Binary::ShrLogical => unless_oversized(b.ushr(encode(b, dtype, x), y)),
+        Binary::ShrArithmetic => {
+            let signed = DType::integer(true, dtype.bits()).expect("each width has a signed type");
+            b.sshr(if dtype.is_signed() { x } else { wrap(b, signed, x) }, b.umin(y, last_bit))
+        }
+        Binary::Atan2 | Binary::Complex => unreachable!("{} is not defined for integers", op.name()),
+    };
+    wrap(b, dtype, unwrapped)
+}
+
+fn unused_bits(dtype: DType, x: Value) -> u32 {
+    x.elem().bits() as u32 - dtype.bits()
+}
+
+/// The quotient and the remainder. Dividing by zero gives all ones and `x`.
+fn divide(b: &Builder, dtype: DType, x: Value, y: Value) -> (Value, Value) {
+    let signed = dtype.is_signed();
+    let quotient = match (b.as_int(y), b.as_bits(y)) {
+        (Some(0), _) => b.constant(x.ty(), -1),
+        (Some(divisor), _) if signed => signed_quotient(b, x, divisor),
+        (_, Some(divisor)) if divisor.is_power_of_two() => return (b.udiv(x, y), b.and(x, divisor - 1)),
+        (_, Some(divisor)) => unsigned_quotient(b, x, divisor),
+        _ => b.or(variable_quotient(b, dtype, x, y), b.eq(y, 0)),
+    };
+    (quotient, b.sub(x, b.mul(quotient, y)))
+}
+
+/// Gives anything for a divisor of zero.
+fn variable_quotient(b: &Builder, dtype: DType, x: Value, y: Value) -> Value {
+    // Vectors divide only as floats, which is exact while the significand has bits to spare.
+    let is_vector = x.ty().is_vector() || y.ty().is_vector();
+    let through = |float| b.div(b.convert(x, float), b.convert(y, float));
+    let unsigned = |x| b.convert_unsigned(x, Elem::F64);
+    let overflows = || b.and(b.eq(x, x.elem().sign_bit()), b.eq(y, -1));
+    match dtype {
+        _ if is_vector && dtype.bits() < 32 => b.convert(through(Elem::F32), Elem::I32),
+        DType::I32 if is_vector => b.select(overflows(), x, b.convert(through(Elem::F64), Elem::I32)),
+        DType::U32 if is_vector => b.convert_unsigned(b.div(unsigned(x), unsigned(y)), Elem::I32),
+        _ if dtype.is_signed() => b.div(x, b.select(b.or(b.eq(y, 0), overflows()), 1, y)),
+        _ => b.udiv(x, b.select(b.eq(y, 0), 1, y)),
+    }
+}
+
+/// Multiplies by a rounded-up reciprocal. The divisor is not a power of two.
+fn unsigned_quotient(b: &Builder, x: Value, divisor: u64) -> Value {
+    let (width, log, divisor) = (x.elem().bits() as u32, divisor.ilog2(), u128::from(divisor));
+    let scale = 1u128 << (width + log);
+    let reciprocal = scale.div_ceil(divisor);
+    if reciprocal * divisor - scale <= 1 << log {
+        return b.ushr(b.umul_high(x, reciprocal as u64), log);
+    }
+    // This reciprocal is one bit longer than a register, so its top bit becomes an addition.
+    let low_bits = (((2 << log) - divisor) << width) / divisor + 1;
+    let high = b.umul_high(x, low_bits as u64);
+    b.ushr(b.add(b.ushr(b.sub(x, high), 1), high), log)
+}
+
+fn signed_quotient(b: &Builder, x: Value, divisor: i64) -> Value {
+    let magnitude = divisor.unsigned_abs();
+    let (log, negative) = (magnitude.ilog2(), b.lt(x, 0));
+    let quotient = if magnitude.is_power_of_two() {
+        b.sshr(b.add(x, b.and(negative, magnitude - 1)), log)
+    } else {
+        let reciprocal = (1u128 << (x.elem().bits() as u32 + log)) / u128::from(magnitude) + 1;
+        b.sub(b.sshr(b.add(b.smul_high(x, reciprocal as u64), x), log), negative)
+    };
+    if divisor < 0 { b.neg(quotient) } else { quotient }
+}
+
+/// By repeated squaring. A negative exponent gives 0 unless the base is 1 or -1.
+fn power(b: &Builder, dtype: DType, x: Value, y: Value) -> Value {
+    let ty = x.ty().with_lanes(x.lanes().max(y.lanes()));
+    let one = b.constant(ty, 1);
+    if let Some(exponent @ 0..=0xffff) = b.as_int(y) {
+        return (0..u64::BITS - exponent.leading_zeros()).rev().fold(one, |power, bit| {
+            let square = b.mul(power, power);
+            if exponent >> bit & 1 == 1 { b.mul(square, x) } else { square }
+        });
+    }
+    let negative = if dtype.is_signed() { b.lt(y, 0) } else { b.constant(y.ty(), 0) };
+    let step = |state: &[Value]| {
+        let (power, base, exponent) = (state[0], state[1], state[2]);
+        let power = b.select(b.eq(b.and(exponent, 1), 0), power, b.mul(power, base));
+        vec![power, b.mul(base, base), b.ushr(exponent, 1)]
+    };
+    let start = [one, x, b.select(negative, b.and(y, 1), y)];
+    let power = b.while_(&start, |state| b.any(b.ne(state[2], 0)), step)[0];
+    b.select(b.and_not(negative, b.eq(b.abs(x), 1)), 0, power)
+}
