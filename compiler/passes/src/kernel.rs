@@ -2,9 +2,13 @@
 
 use xlift_hlo::{NodeId, Value};
 
+use crate::contraction::Contraction;
+
 /// What to compute, apart from where the operands are. Equal kernels are compiled once.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Kernel {}
+pub enum Kernel {
+    Contraction(Box<Contraction>),
+}
 
 /// How a kernel divides among threads, and what it costs.
 #[derive(Clone, Copy, Debug)]

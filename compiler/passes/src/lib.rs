@@ -1,6 +1,7 @@
 //! Turns an HLO function into a plan: which kernels run, in what order and on which memory.
 
 mod complex;
+pub mod contraction;
 mod kernel;
 mod target;
 mod uses;

@@ -1,0 +1,65 @@
+//! Rewrites dots and convolutions, in plain HLO, into forms that tiles run well.
+//!
+//! The rewrites only move elements and regroup sums, and they depend on shapes alone.
+
+use smallvec::smallvec;
+use xlift_hlo::{Builder, Func, Node, Op, Result, Value};
+
+use super::deep::{depth, parts, split_if_deep};
+use super::prepack::pack_fixed;
+use super::product::sum_type;
+use super::windows::{has_padding, remove_padding};
+use crate::Target;
+
+/// A padded convolution with fewer multiplications than this is left to a loop nest.
+const MIN_PADDED_WORK: usize = 1024;
+
+/// Removes the padding of convolutions, splits deep sums with small results, and packs the operands
+/// that are `fixed`: constant, or the same in each trip of a loop. Returns `None` if nothing changes.
+/// Regions are left as they are.
+pub fn prepare(func: &Func, fixed: &dyn Fn(Value) -> bool, target: &Target) -> Result<Option<Func>> {
+    let contractions = || func.nodes().iter().filter(|node| is_tileable(func, node));
+    let is_half_fixed = |node: &Node| fixed(node.operands[0]) != fixed(node.operands[1]);
+    let is_deep =
+        |node: &Node| parts(&node.op, func.ty(node.operands[1]), func.ty(node.results[0])).is_some();
+    if !contractions().any(|node| is_half_fixed(node) || is_padded(func, node) || is_deep(node)) {
+        return Ok(None);
+    }
+
+    // Packing follows the schedule, which only the rewritten contraction has.
+    let b = Builder::new();
+    let params: Vec<_> = func.param_types().map(|ty| b.param(ty.clone())).collect();
+    let mut fixed_operands = Vec::new();
+    let results = b.rewrite(func, &params, |node, operands| {
+        if !is_tileable(func, node) {
+            return Ok(b.copy(func, node, operands));
+        }
+        let (operands, ty) = ([operands[0], operands[1]], func.ty(node.results[0]));
+        let first = b.func().nodes().len();
+        let result = match &node.op {
+            Op::Convolution { dims, .. } if is_padded(func, node) => remove_padding(&b, dims, operands, ty)?,
+            op => split_if_deep(&b, op.clone(), operands)?,
+        };
+        if is_half_fixed(node) {
+            let operand = usize::from(fixed(node.operands[1]));
+            fixed_operands.extend((first..b.func().nodes().len()).map(|id| (id, operand)));
+        }
+        Ok(smallvec![result])
+    })?;
+    let func = b.finish(&results);
+    if fixed_operands.is_empty() {
+        Ok(Some(func))
+    } else {
+        pack_fixed(&func, &fixed_operands, target).map(Some)
+    }
+}
+
+fn is_tileable(func: &Func, node: &Node) -> bool {
+    sum_type(func, node).is_some()
+        && node.operands.iter().chain(&node.results).all(|&x| func.ty(x).count() > 0)
+}
+
+fn is_padded(func: &Func, node: &Node) -> bool {
+    let work = func.ty(node.results[0]).count().saturating_mul(depth(&node.op, func.ty(node.operands[1])));
+    matches!(&node.op, Op::Convolution { dims, .. } if has_padding(dims)) && work >= MIN_PADDED_WORK
+}

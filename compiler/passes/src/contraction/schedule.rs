@@ -1,0 +1,275 @@
+//! Chooses a register tile, cache blocks and what to pack, by a formula for the time each would take.
+//!
+//! The loops are those of BLIS with the operands' places swapped. A block of the right operand stays
+//! in L2, as *panels* that are one tile wide. A *strip* of the left operand, one tile high, stays in
+//! L1 while it meets each panel. Tiles add up in scratch memory, which the epilogue reads a strip at a time.
+
+use super::axes::{self, Axis};
+use super::layout::{Form, LHS, Layout, OUT, RHS};
+use crate::Target;
+
+/// Each row of a tile holds a pointer in a scalar register.
+pub const MAX_TILE_ROWS: usize = 8;
+const MAX_TILE_VECTORS: usize = 8;
+const CACHE_LINE: usize = 64;
+
+/// Cycles before a multiply-add can use the result of another. Two start each cycle.
+const LATENCY: f64 = 5.0;
+
+/// Rows of an operand that a prefetcher follows at once.
+const STREAMS: usize = 8;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Schedule {
+    pub form: Form,
+    /// The columns in a vector of the output.
+    pub lanes: usize,
+    /// The lanes of a full vector of sums.
+    pub full_lanes: usize,
+    pub tile_rows: usize,
+    pub tile_vectors: usize,
+    /// Copies of a small tile that take turns along the depth, so that none waits for its last sum.
+    pub copies: usize,
+    pub cut: Cut,
+    pub block_rows: usize,
+    pub block_panels: usize,
+    pub pack_lhs: Option<StripPacking>,
+    pub pack_rhs: bool,
+}
+
+/// Divides the depth into blocks. A block has one position of each axis before `axis`, one of `parts`
+/// nearly equal ranges of that axis, and the whole of those after it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Cut {
+    pub axis: usize,
+    pub parts: usize,
+}
+
+/// The direction in which a strip is copied, which is the one that is contiguous in its source.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum StripPacking {
+    AlongDepth,
+    AlongRows,
+}
+
+impl Cut {
+    /// Blocks of about `goal` steps, of one size if that is possible.
+    fn new(depth: &[Axis], goal: usize) -> Self {
+        let mut inner = 1;
+        for (axis, &Axis { size, .. }) in depth.iter().enumerate().rev() {
+            if inner * size > goal + goal / 4 {
+                let fewest = size.div_ceil((goal / inner).max(1));
+                let even = (fewest..=fewest + (fewest / 2).min(16)).find(|&parts| size.is_multiple_of(parts));
+                return Self { axis, parts: even.unwrap_or(fewest) };
+            }
+            inner *= size;
+        }
+        Self { axis: 0, parts: 1 }
+    }
+
+    pub fn blocks(self, depth: &[Axis]) -> usize {
+        axes::count(&depth[..self.axis]) * self.parts
+    }
+
+    /// The steps of the longest block.
+    pub fn steps(self, depth: &[Axis]) -> usize {
+        depth[self.axis].size.div_ceil(self.parts) * axes::count(&depth[self.axis + 1..])
+    }
+
+    /// The length of a block's innermost loop, unless it differs between blocks.
+    pub fn inner_steps(self, depth: &[Axis]) -> Option<usize> {
+        let size = depth[depth.len() - 1].size;
+        let parts = if self.axis + 1 == depth.len() { self.parts } else { 1 };
+        size.is_multiple_of(parts).then(|| size / parts)
+    }
+}
+
+impl Schedule {
+    /// The fastest schedule for a layout, and its cycles.
+    pub(super) fn best(layout: &Layout, target: &Target) -> Option<(Self, f64)> {
+        let full_lanes = (target.vector_bytes / layout.sum.bytes()).max(4);
+        let widths = [full_lanes, 4, 1].into_iter().filter(|&lanes| lanes <= layout.vector_axis().size);
+        let widest = widths.clone().next()?;
+        let is_lanewise = layout.vector_axis().strides[LHS] != 0;
+        let outer = if is_lanewise { Form::Lanewise } else { Form::Outer };
+        let depth = layout.inner_depth();
+        let can_be_inner = !is_lanewise
+            && depth.size >= full_lanes
+            && [LHS, RHS].into_iter().all(|operand| layout.is_contiguous(operand, depth.strides[operand]));
+        let inner = widths.filter(|_| can_be_inner).map(|lanes| (Form::Inner, lanes, false));
+
+        let mut best: Option<(Self, f64)> = None;
+        for (form, lanes, pack_rhs) in
+            [(outer, widest, false), (outer, widest, true)].into_iter().chain(inner)
+        {
+            for tile_rows in 1..=MAX_TILE_ROWS.min(axes::count(&layout.rows)) {
+                let Some(schedule) =
+                    Self::new(layout, target, form, [lanes, full_lanes], tile_rows, pack_rhs)
+                else {
+                    break;
+                };
+                let cycles = schedule.cycles(layout, target);
+                if best.as_ref().is_none_or(|best| cycles <= best.1) {
+                    best = Some((schedule, cycles));
+                }
+            }
+        }
+        best
+    }
+
+    /// Makes the tile as wide as the registers allow, then sizes the blocks to the caches.
+    fn new(
+        layout: &Layout,
+        target: &Target,
+        form: Form,
+        [lanes, full_lanes]: [usize; 2],
+        tile_rows: usize,
+        pack_rhs: bool,
+    ) -> Option<Self> {
+        let word = layout.sum.bytes();
+        let register_lanes = if form == Form::Inner { full_lanes } else { lanes };
+        let spare = 1 + usize::from(!target.fma || layout.sum.is_integer());
+        let registers = (target.registers - spare) / (register_lanes * word).div_ceil(target.vector_bytes);
+        let widest = match form {
+            Form::Inner => usize::from(tile_rows * (lanes + 1) <= registers),
+            _ if tile_rows == 1 => (registers - 1).min(MAX_TILE_VECTORS),
+            _ => (registers / (tile_rows + 1)).min(MAX_TILE_VECTORS),
+        };
+        if widest == 0 {
+            return None;
+        }
+        let vectors = layout.vectors(lanes);
+        let panels = vectors.div_ceil(widest);
+        let tile_vectors = vectors.div_ceil(panels);
+        let panel_bytes = tile_vectors * lanes * word;
+
+        let rows = axes::count(&layout.rows);
+        let streams = form != Form::Inner && !pack_rhs && !is_compact(layout, target);
+        let goal = match form {
+            Form::Inner => axes::count(&layout.depth),
+            _ if streams && rows == 1 => STREAMS,
+            _ if streams => 2 * STREAMS,
+            _ => target.l1 / (16 * word),
+        };
+        let cut = Cut::new(&layout.depth, goal);
+        let most_panels = match streams {
+            true => target.l1 / 2 / (rows.next_multiple_of(tile_rows) * panel_bytes),
+            false => (target.l2 / 2 / cut.steps(&layout.depth)).min(target.l1 / 2 / tile_rows) / panel_bytes,
+        };
+        let block_panels = panels.div_ceil(panels.div_ceil(most_panels.max(1)));
+        let most_rows = match cut.blocks(&layout.depth) {
+            1 => rows,
+            _ => (target.l2.min(1 << 20) / (block_panels * panel_bytes)).max(1),
+        };
+        let block_rows = rows.div_ceil(rows.div_ceil(most_rows)).next_multiple_of(tile_rows);
+
+        let sums = tile_rows * tile_vectors;
+        let fits = |&copies: &usize| {
+            form != Form::Inner
+                && sums * copies / 2 < 8
+                && sums * copies + tile_vectors <= registers
+                && cut.inner_steps(&layout.depth).is_some_and(|steps| steps.is_multiple_of(copies))
+        };
+        Some(Self {
+            form,
+            lanes,
+            full_lanes,
+            tile_rows,
+            tile_vectors,
+            copies: [4, 2].into_iter().find(fits).unwrap_or(1),
+            cut,
+            block_rows,
+            block_panels,
+            pack_lhs: (form == Form::Outer).then(|| strip_packing(layout, tile_rows, block_panels)).flatten(),
+            pack_rhs,
+        })
+    }
+
+    pub fn panels(&self, layout: &Layout) -> usize {
+        layout.vectors(self.lanes).div_ceil(self.tile_vectors)
+    }
+
+    /// A rough time on one core.
+    fn cycles(&self, layout: &Layout, target: &Target) -> f64 {
+        let &Self { form, lanes, tile_rows, tile_vectors, .. } = self;
+        let (columns, rows) = (layout.vector_axis(), axes::count(&layout.rows));
+        let (strips, panels) = (rows.div_ceil(tile_rows) as f64, self.panels(layout) as f64);
+        let (depth, blocks) = (axes::count(&layout.depth) as f64, self.cut.blocks(&layout.depth) as f64);
+        let (height, width) = (tile_rows as f64, tile_vectors as f64);
+        let multiply = if layout.sum.is_integer() || !target.fma { 1.0 } else { 0.5 };
+        let load = |operand: usize, stride: isize, lanes: usize| {
+            let widening = if layout.needs_widening(operand) { 2.0 } else { 1.0 };
+            match layout.pair {
+                _ if layout.is_contiguous(operand, stride) => 0.5 * widening,
+                Some(_) if stride == 1 || lanes == 1 => 2.5,
+                None if lanes == 1 => 0.5 * widening,
+                _ => 1.2 * lanes as f64 * widening,
+            }
+        };
+        let rhs_load = load(RHS, columns.strides[RHS], lanes);
+
+        let tile = if form == Form::Inner {
+            let sums = height * lanes as f64;
+            let [lhs, rhs] = [LHS, RHS].map(|i| load(i, layout.inner_depth().strides[i], self.full_lanes));
+            let step = (sums * multiply).max(height * lhs + lanes as f64 * rhs).max(LATENCY);
+            let run = layout.inner_depth().size;
+            depth / run as f64 * run.div_ceil(self.full_lanes) as f64 * step + 3.0 * sums + 10.0
+        } else {
+            let lhs = match form {
+                Form::Lanewise => width * load(LHS, columns.strides[LHS], lanes),
+                _ if self.pack_lhs.is_some() => 0.5,
+                _ => load(LHS, 0, 1),
+            };
+            let rhs = if self.pack_rhs { 0.5 } else { rhs_load };
+            let (sums, loads) = (height * width, height * lhs + width * rhs);
+            // Loads also take issue slots, and those of panels come from L2.
+            let step =
+                (sums * multiply).max(loads).max(LATENCY / self.copies as f64) + 0.05 * (loads + width);
+            let refetch = if self.pack_rhs || is_compact(layout, target) { 0.0 } else { 0.4 * width };
+            depth * (step + refetch) + blocks * (sums + 10.0)
+        };
+
+        let mut packing = 0.0;
+        if self.pack_rhs {
+            let transposes = layout.depth.iter().any(|axis| layout.is_contiguous(RHS, axis.strides[RHS]));
+            let vector = 3.0 + if transposes { rhs_load.min(3.0) } else { rhs_load };
+            packing += rows.div_ceil(self.block_rows) as f64 * panels * width * depth * vector + 30.0;
+        }
+        if self.pack_lhs.is_some() {
+            packing += (panels / self.block_panels as f64).ceil() * strips * depth * 2.0;
+        } else if form == Form::Outer && is_far(layout, LHS) {
+            packing += (panels / self.block_panels as f64).ceil() * strips * depth * 4.0;
+        }
+        let strided = columns.strides[OUT..].iter().filter(|&&stride| stride != 0 && stride != 1).count();
+        let finish = 3.0 + 1.5 * (strided * lanes) as f64;
+        let each = strips * panels * tile + packing + (rows * layout.vectors(lanes)) as f64 * finish;
+        axes::count(&layout.batch) as f64 * (each + 20.0)
+    }
+}
+
+/// Whether each step of the sum lands in another cache line of an operand.
+fn is_far(layout: &Layout, operand: usize) -> bool {
+    layout.inner_depth().strides[operand].unsigned_abs() * layout.dtypes[operand].bytes() > CACHE_LINE
+}
+
+/// Whether the panels of the right operand are as good in place as packed: their steps are close
+/// together, or the whole operand is small.
+pub(super) fn is_compact(layout: &Layout, target: &Target) -> bool {
+    let step = layout.inner_depth().strides[RHS].unsigned_abs() * layout.dtypes[RHS].bytes();
+    step <= 2 * CACHE_LINE || step * axes::count(&layout.depth) <= target.l1 / 2
+}
+
+/// A strip is packed if several panels will use it, and either it must be widened or its steps are far apart.
+fn strip_packing(layout: &Layout, tile_rows: usize, panels: usize) -> Option<StripPacking> {
+    let along_rows = matches!(&layout.rows[..], [axis] if axis.strides[LHS] == 1 && axis.size >= 8);
+    if panels == 1 && (along_rows || !layout.needs_widening(LHS)) {
+        None
+    } else if along_rows
+        && tile_rows > 1
+        && (layout.needs_widening(LHS) || (is_far(layout, LHS) && panels >= 4))
+    {
+        Some(StripPacking::AlongRows)
+    } else {
+        layout.needs_widening(LHS).then_some(StripPacking::AlongDepth)
+    }
+}
