@@ -87,6 +87,10 @@ impl Error {
         self
     }
 
+    pub fn origin(&self) -> &Origin {
+        &self.0.origin
+    }
+
     pub fn problem(&self) -> &str {
         &self.0.problem
     }

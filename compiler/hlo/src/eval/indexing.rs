@@ -35,7 +35,7 @@ pub(super) fn gather(
     result.finish()
 }
 
-impl Evaluator {
+impl Evaluator<'_> {
     pub(super) fn scatter(
         &self,
         operands: &[&Tensor],

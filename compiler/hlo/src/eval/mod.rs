@@ -19,12 +19,23 @@ use itertools::Itertools;
 use smallvec::SmallVec;
 
 use crate::infer::same_types;
-use crate::{DType, Error, Func, Op, Result, Tensor, Type, ValueMap, bail, row_major_strides};
+use crate::{DType, Error, Func, Op, Result, Routine, Tensor, Type, ValueMap, bail, row_major_strides};
 
 /// Runs a function that has no collectives, callbacks or factorizations other than Cholesky's.
 pub fn evaluate(func: &Func, args: &[Tensor]) -> Result<Vec<Tensor>> {
+    evaluate_with(func, args, &no_callbacks)
+}
+
+/// Like [`evaluate`], but hands each callback's number and operands to `callbacks`.
+pub fn evaluate_with(func: &Func, args: &[Tensor], callbacks: &Callbacks<'_>) -> Result<Vec<Tensor>> {
     same_types("the arguments", args.iter().map(Tensor::ty), func.param_types())?;
-    Evaluator::new(usize::MAX).call(func, args)
+    Evaluator { callbacks, ..Evaluator::new(usize::MAX) }.call(func, args)
+}
+
+type Callbacks<'a> = dyn Fn(u64, &[Tensor]) -> Result<Vec<Tensor>> + 'a;
+
+fn no_callbacks(id: u64, _: &[Tensor]) -> Result<Vec<Tensor>> {
+    bail!("the evaluator was not given callback {id}")
 }
 
 /// Runs one op, whose operands and result types must be those of a valid node.
@@ -32,14 +43,15 @@ pub fn evaluate_op(op: &Op, operands: &[&Tensor], results: &[Type]) -> Result<Ve
     Evaluator::new(usize::MAX).op(op, operands, results)
 }
 
-struct Evaluator {
+struct Evaluator<'a> {
     /// How many more elements may be read or written.
     budget: Cell<usize>,
+    callbacks: &'a Callbacks<'a>,
 }
 
-impl Evaluator {
+impl Evaluator<'_> {
     fn new(budget: usize) -> Self {
-        Self { budget: Cell::new(budget) }
+        Self { budget: Cell::new(budget), callbacks: &no_callbacks }
     }
 
     fn call(&self, func: &Func, args: &[Tensor]) -> Result<Vec<Tensor>> {
@@ -122,6 +134,11 @@ impl Evaluator {
             Op::Barrier | Op::Shard(_) => operands[0].clone(),
             Op::Assert(message) if operands[0].bits(0) == 0 => return Err(Error::new(&**message)),
             Op::Assert(_) => return Ok(Vec::new()),
+            Op::Host(call) if let Routine::Callback { id, .. } = call.routine => {
+                let results = (self.callbacks)(id, &owned(operands))?;
+                same_types("the callback's results", results.iter().map(Tensor::ty), types)?;
+                return Ok(results);
+            }
             Op::Host(call) => host::call(&call.routine, operands, types)?,
             Op::Manual(_) | Op::Collective(_) | Op::DeviceId => {
                 bail!("{} has no value on a single device; partition the program first", op.name())

@@ -10,7 +10,7 @@ use crate::{Binary, DType, Func, Number, Op, Result, Tensor, Type, WindowDim};
 
 /// Calls a region on the bits of scalars, without making a tensor of each.
 pub(super) struct ScalarCaller<'a> {
-    evaluator: &'a Evaluator,
+    evaluator: &'a Evaluator<'a>,
     func: &'a Func,
     /// The operand types of each node, if all nodes are scalar ops or scalar constants.
     dtypes: Option<Vec<SmallVec<[DType; 3]>>>,
@@ -44,7 +44,7 @@ impl ScalarCaller<'_> {
     }
 }
 
-impl Evaluator {
+impl Evaluator<'_> {
     pub(super) fn on_scalars<'a>(&'a self, func: &'a Func) -> ScalarCaller<'a> {
         let dtypes = func.nodes().iter().map(|node| {
             let plain =

@@ -154,8 +154,8 @@ impl Sharding {
     }
 }
 
-/// An axis name as an MLIR string.
-struct Quoted<'a>(&'a str);
+/// Text as an MLIR string.
+pub(crate) struct Quoted<'a>(pub &'a str);
 
 impl fmt::Display for Quoted<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
