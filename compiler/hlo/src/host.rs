@@ -68,8 +68,6 @@ named!(Factorization {
     Eigenvalues "xlift.eigenvalues",
     /// `a` to its complex eigenvalues, and left and right eigenvectors of length 1.
     Eig "xlift.eig",
-    /// `a` to its Schur form and Schur vectors, as `gees`.
-    Schur "xlift.schur",
     /// `a` to its singular values, in descending order.
     SingularValues "xlift.singular_values",
     /// `a` to `s`, `u` and `vᴴ`, with one vector for each singular value.
@@ -177,7 +175,7 @@ fn factor(factorization: Factorization, operands: &[&Type]) -> Result<Vec<Type>>
     use Factorization::*;
     let a = operands[if factorization == TridiagonalSolve { operands.len() - 1 } else { 0 }];
     let (batch, m, n) = matrix(a)?;
-    if matches!(factorization, Hessenberg | Eigh | Eigenvalues | Eig | Schur) {
+    if matches!(factorization, Hessenberg | Eigh | Eigenvalues | Eig) {
         square(a)?;
     }
     let of = |dtype, dims: &[usize]| Type::new(dtype, &[batch, dims].concat());
@@ -203,7 +201,6 @@ fn factor(factorization: Factorization, operands: &[&Type]) -> Result<Vec<Type>>
         Eigh => vec![a, of(real, &[n])],
         Eigenvalues => vec![of(complex, &[n])],
         Eig => vec![of(complex, &[n]), of(complex, &[n, n]), of(complex, &[n, n])],
-        Schur => vec![a.clone(), a],
         SingularValues => vec![of(real, &[k])],
         ThinSvd => vec![of(real, &[k]), of(dtype, &[m, k]), of(dtype, &[k, n])],
         FullSvd => vec![of(real, &[k]), of(dtype, &[m, m]), of(dtype, &[n, n])],

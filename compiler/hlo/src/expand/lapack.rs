@@ -105,12 +105,6 @@ impl Builder {
                 let unused = self.full(&self.ty(a).with_dtype(self.dtype(w)), 0)?;
                 eigenvalues(w)?.into_iter().chain([unused; 2]).collect()
             }
-            ("gees", _) => {
-                ensure!(!is("sort", b'S'), "eigenvalues cannot be sorted");
-                let mut results = self.factor(Schur, operands)?;
-                results.extend(eigenvalues(self.factor(Eigenvalues, &results[..1])?[0])?);
-                results.into_iter().chain([info]).collect()
-            }
             ("gesdd" | "gesvd", _) => {
                 let mut results = self.factor(if is("mode", b'A') { FullSvd } else { ThinSvd }, operands)?;
                 if is("mode", b'N') {

@@ -4,6 +4,8 @@ use num_complex::Complex64;
 
 use crate::*;
 
+type Named<T> = (&'static str, fn(T) -> T);
+
 fn apply(name: &str, operands: &[Tensor]) -> Tensor {
     let b = Builder::new();
     let operands: Vec<_> = operands.iter().map(|x| b.constant(x.clone())).collect();
@@ -34,7 +36,7 @@ fn functions_agree_with_libm_over_their_whole_range() {
     let spread = (-1300..1300).map(|i| 1.07f64.powi(i)).chain((0..800).map(|i| f64::from(i) * 0.037));
     let magnitudes = spread.chain([1.0, 2.0, 88.9, 710.0, 1e300, f64::INFINITY, f64::NAN]);
     let points: Vec<f64> = magnitudes.flat_map(|x| [x, -x]).collect();
-    let references: [(&str, fn(f64) -> f64); _] = [
+    let references: [Named<f64>; _] = [
         ("asin", libm::asin),
         ("acos", libm::acos),
         ("atan", libm::atan),
@@ -135,7 +137,7 @@ fn functions_agree_with_tabulated_values() {
 fn complex_functions_agree_with_their_definitions() {
     let parts = [-3.0, -0.75, 0.125, 1.0, 2.5];
     let points: Vec<_> = itertools::iproduct!(parts, parts).map(|(x, y)| Complex64::new(x, y)).collect();
-    let references: [(&str, fn(Complex64) -> Complex64); _] = [
+    let references: [Named<Complex64>; _] = [
         ("asin", Complex64::asin),
         ("acos", Complex64::acos),
         ("atan", Complex64::atan),
