@@ -1,5 +1,6 @@
 //! The kernel IR of xlift and its lowering to native code.
 
+pub mod contraction;
 pub mod element;
 pub mod kernel;
 pub mod kir;

@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
+use std::collections::hash_map::Entry;
 
 use rustc_hash::FxHashMap;
 use xlift_hlo::{Builder, Func, NodeId, Op, Region, Type, Value, Values};
@@ -44,7 +45,7 @@ impl Epilogue {
         for node in nodes[1..].iter().map(|&id| &func.nodes()[id]) {
             let mut operands = Values::new();
             for &operand in &node.operands {
-                if !elements.contains_key(&operand) {
+                if let Entry::Vacant(entry) = elements.entry(operand) {
                     let view = viewer.view(operand);
                     let element = match splat(func, view.source, &b) {
                         Some(constant) => constant,
@@ -54,7 +55,7 @@ impl Epilogue {
                             b.param(Type::scalar(view.dtype(func)))
                         }
                     };
-                    elements.insert(operand, b.convert(element, func.ty(operand).dtype).ok()?);
+                    entry.insert(b.convert(element, func.ty(operand).dtype).ok()?);
                 }
                 operands.push(elements[&operand]);
             }
