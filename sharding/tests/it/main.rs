@@ -1,5 +1,7 @@
 //! Partitioned programs are judged by the evaluator, against the program that they came from.
 
+mod collectives;
+mod manual;
 mod ops;
 
 use std::sync::Arc;
