@@ -5,3 +5,6 @@ pub mod element;
 pub mod kernel;
 pub mod kir;
 mod math;
+mod lower;
+
+pub use lower::{Cpu, Isa, Jit};

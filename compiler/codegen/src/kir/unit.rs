@@ -12,12 +12,16 @@ use super::{Builder, Function, Ty, Value};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct FuncId {
     index: u32,
-    pub(super) result: Option<Ty>,
+    result: Option<Ty>,
 }
 
 impl FuncId {
     pub fn index(self) -> usize {
         self.index as usize
+    }
+
+    pub fn result(self) -> Option<Ty> {
+        self.result
     }
 }
 

@@ -95,7 +95,7 @@ impl Builder {
     }
 
     pub fn call(&self, callee: FuncId, args: &[Value]) -> Option<Value> {
-        self.call_by(Op::Call(callee), args, callee.result)
+        self.call_by(Op::Call(callee), args, callee.result())
     }
 
     /// Calls the C function at an address.
