@@ -4,7 +4,7 @@ pub mod contraction;
 pub mod element;
 pub mod kernel;
 pub mod kir;
-mod math;
 mod lower;
+mod math;
 
 pub use lower::{Cpu, Isa, Jit};

@@ -150,7 +150,7 @@ impl Isa {
         ensure!(Cpu::baseline(&triple)?.is_x86() == cpu.is_x86(), "{cpu} is not a CPU of {triple}");
         let is_system_v = triple.operating_system != target_lexicon::OperatingSystem::Windows;
         let cranelift = cranelift_isa(triple, cpu).map_err(|error| Error::new(error.to_string()))?;
-        Ok(Self { cpu, is_wide: false && cpu == Cpu::X86V3 && is_system_v, caches: USUAL_CACHES, cranelift })
+        Ok(Self { cpu, is_wide: cpu == Cpu::X86V3 && is_system_v, caches: USUAL_CACHES, cranelift })
     }
 
     /// The same machine, with all code left to Cranelift.

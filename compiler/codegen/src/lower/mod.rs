@@ -127,13 +127,9 @@ fn compile(unit: Unit, isa: &Isa, tensors: Tensors) -> Result<Compiled> {
     Ok(Compiled { functions, data })
 }
 
-fn compile_function(mut function: Function, isa: &Isa, reach: &Reach) -> Result<Code> {
+fn compile_function(function: Function, isa: &Isa, reach: &Reach) -> Result<Code> {
     let is_wide = isa.is_wide() && function.is_leaf();
-    prune::prune(&mut function);
-    dump("kir", &function);
-    let mut function = legalize::legalize(&function, isa.abilities(is_wide));
-    prune::prune(&mut function);
-    dump("legal", &function);
+    let function = legalize::legalize(function, isa.abilities(is_wide));
     if is_wide { Ok(wide::compile(&function, reach)) } else { cranelift::compile(&function, isa, reach) }
 }
 

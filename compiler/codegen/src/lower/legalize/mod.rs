@@ -12,6 +12,8 @@ use std::cell::{Cell, RefCell};
 
 use smallvec::{SmallVec, smallvec};
 
+use super::dump;
+use super::prune::prune;
 use crate::kir::{Builder, Carried, Control, Function, Op, Region, Ty, Value};
 
 /// What a lowering can do on its machine.
@@ -30,7 +32,19 @@ impl Abilities {
     }
 }
 
-pub fn legalize(function: &Function, abilities: Abilities) -> Function {
+pub fn legalize(mut function: Function, abilities: Abilities) -> Function {
+    for choice in function.insts.iter_mut().filter(|inst| inst.op == Op::IfFused) {
+        choice.args.remove(usize::from(abilities.fma));
+    }
+    prune(&mut function);
+    dump("kir", &function);
+    let mut legal = rebuild(&function, abilities);
+    prune(&mut legal);
+    dump("legal", &legal);
+    legal
+}
+
+fn rebuild(function: &Function, abilities: Abilities) -> Function {
     let params: Vec<Ty> = function.params.iter().map(|param| param.ty()).collect();
     let legal = Builder::function(&function.name, &params, function.result, |b, params| {
         let rebuild = Rebuild {
@@ -173,6 +187,7 @@ impl Rebuild<'_> {
                 each(&|i| b.fma(args[0][i], args[1][i], args[2][i]))
             }
             Op::MulAdd { .. } => each(&|i| b.add(b.mul(args[0][i], args[1][i]), args[2][i])),
+            Op::IfFused => args[0].clone(),
             Op::Select => each(&|i| b.select(args[0][i], args[1][i], args[2][i])),
             Op::Bitcast => each(&|i| b.bitcast(args[0][i], ty.elem)),
             Op::Convert { signed } => legal.convert(signed, &args[0], ty),

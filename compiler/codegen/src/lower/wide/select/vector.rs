@@ -1,0 +1,236 @@
+//! Instructions whose result is in a vector register: vectors and float scalars.
+
+use super::super::inst::{Form, Inst, Var};
+use super::super::opcode as op;
+use super::{Selector, is_general, is_long, register_bytes};
+use crate::kir::{self, BinaryOp, Cond, Elem, Op, Ty, UnaryOp, Value};
+
+/// How much of a memory operand an arithmetic instruction reads.
+fn span(ty: Ty) -> usize {
+    if ty.is_vector() { ty.bytes().max(16) } else { ty.bytes() }
+}
+
+impl Selector<'_> {
+    pub(super) fn vector(&mut self, inst: &kir::Inst) -> Inst {
+        let (ty, args, w) = (inst.ty, &inst.args, is_long(inst.ty));
+        match inst.op {
+            Op::Unary(op) => self.unary(op, ty, args[0]),
+            Op::Binary(op) => self.binary(op, args[0], args[1]),
+            Op::MulAdd { .. } => self.multiply_add([args[0], args[1], args[2]]),
+            Op::Compare(cond) if args[0].elem().is_float() => self.compare_floats(cond, args[0], args[1]),
+            Op::Compare(cond) => {
+                let opcodes = if w { [op::VPCMPGTQ, op::VPCMPEQQ] } else { [op::VPCMPGTD, op::VPCMPEQD] };
+                let opcode = opcodes[usize::from(cond == Cond::Eq)].sized(ty.bytes());
+                self.pair(opcode, [args[1], args[0]], span(ty), cond == Cond::Eq)
+            }
+            Op::Select => {
+                let mask = if ty.is_vector() { self.var(args[0]) } else { self.scalar_mask(args[0], ty) };
+                let opcode = op::VBLENDVPS.plus(w.into()).sized(ty.bytes());
+                Inst { b: Some(mask), ..self.pair(opcode, [args[2], args[1]], span(ty).max(16), false) }
+            }
+            Op::Convert { signed } => self.convert(signed, args[0], ty),
+            Op::Bitcast => Inst::unary(op::VMOVD_IN.w(w), self.rm(args[0], ty.bytes())),
+            Op::Splat => {
+                let opcode = if w { op::VPBROADCASTQ } else { op::VPBROADCASTD }.sized(ty.bytes());
+                if self.can_fold(args[0], ty.elem.bytes()) {
+                    Inst::unary(opcode, self.rm(args[0], ty.elem.bytes()))
+                } else {
+                    Inst::unary(opcode, self.in_low_lane(args[0]))
+                }
+            }
+            Op::Extract(lane) => {
+                let vector = self.var(args[0]);
+                Inst::binary(op::VSHUF.on(ty.with_lanes(2)), vector, vector).imm(lane)
+            }
+            Op::Build => self.build(args),
+            Op::Shuffle(list) => self.shuffle([args[0], args[1]], self.function.list(list)),
+            Op::Permute => self.pair(op::VPERMPS.sized(32), [args[1], args[0]], 32, false),
+            Op::Gather(_) => self.gather(ty, args[0], args[1]),
+            other => unreachable!("{other:?} is not legal for {ty}"),
+        }
+    }
+
+    pub(super) fn compare_floats(&mut self, cond: Cond, a: Value, b: Value) -> Inst {
+        let ty = a.ty();
+        let (straight, mirrored) = match cond {
+            Cond::Eq => (0x00, 0x00),
+            Cond::Ne => (0x04, 0x04),
+            Cond::Lt | Cond::ULt => (0x11, 0x1e),
+            Cond::Le | Cond::ULe => (0x12, 0x1d),
+        };
+        let is_in_memory = self.function.op(a).is_constant() || self.can_fold(a, span(ty));
+        let (operands, predicate) = if is_in_memory { ([b, a], mirrored) } else { ([a, b], straight) };
+        self.pair(op::VCMP.on(ty), operands, span(ty), false).imm(predicate)
+    }
+
+    pub(super) fn high_half(&mut self, vector: Var) -> Var {
+        self.temporary(16, Inst::unary(op::VEXTRACTF128.sized(32), vector).form(Form::Extract).imm(1))
+    }
+
+    /// A scalar in a vector register.
+    fn in_low_lane(&mut self, scalar: Value) -> Var {
+        let ty = scalar.ty();
+        if !is_general(ty) {
+            return self.var(scalar);
+        }
+        let inst = Inst::unary(op::VMOVD_IN.w(is_long(ty)), self.rm(scalar, ty.bytes()));
+        self.temporary(16, inst)
+    }
+
+    /// A scalar mask in a vector register, for choosing between scalars of type `ty`.
+    fn scalar_mask(&mut self, mask: Value, ty: Ty) -> Var {
+        let inst = match self.nearby(mask).map(|inst| (inst.op, &inst.args[..])) {
+            Some((Op::Compare(cond), &[a, b])) if a.ty() == ty => self.compare_floats(cond, a, b),
+            _ if mask.ty().bytes() < ty.bytes() => Inst::unary(op::VPBROADCASTD, self.in_low_lane(mask)),
+            _ => return self.in_low_lane(mask),
+        };
+        self.temporary(16, inst)
+    }
+
+    fn unary(&mut self, op: UnaryOp, ty: Ty, a: Value) -> Inst {
+        const QUIETLY: u8 = 8;
+        let round =
+            op::VROUNDPS.plus(u8::from(is_long(ty)) + 2 * u8::from(!ty.is_vector())).sized(ty.bytes());
+        match op {
+            UnaryOp::Neg | UnaryOp::Abs if ty.elem.is_float() => {
+                let sign = ty.elem.sign_bit();
+                let (opcode, bits) = if op == UnaryOp::Neg { (op::VXOR, sign) } else { (op::VAND, sign - 1) };
+                let mask = self.splat(ty, bits);
+                Inst { commutes: true, ..Inst::binary(opcode.sized(ty.bytes()), self.var(a), mask) }
+            }
+            UnaryOp::Abs => Inst::unary(op::VPABSD.sized(ty.bytes()), self.rm(a, span(ty))),
+            UnaryOp::Sqrt => self.in_place(op::VSQRT.on(ty), a),
+            UnaryOp::Nearest => self.in_place(round, a).imm(QUIETLY),
+            UnaryOp::Floor => self.in_place(round, a).imm(QUIETLY | 1),
+            UnaryOp::Ceil => self.in_place(round, a).imm(QUIETLY | 2),
+            UnaryOp::Trunc => self.in_place(round, a).imm(QUIETLY | 3),
+            UnaryOp::FromHalf if ty.is_vector() => {
+                Inst::unary(op::VCVTPH2PS.sized(ty.bytes()), self.halves(a))
+            }
+            UnaryOp::FromHalf => Inst::unary(op::VCVTPH2PS, self.in_low_lane(a)),
+            UnaryOp::ToHalf => {
+                let halves =
+                    Inst::unary(op::VCVTPS2PH.sized(ty.bytes()), self.var(a)).form(Form::Extract).imm(0);
+                Inst::unary(op::VPMOVZXWD.sized(ty.bytes()), self.temporary(16, halves))
+            }
+            UnaryOp::Neg | UnaryOp::Popcnt | UnaryOp::Clz | UnaryOp::Ctz => {
+                unreachable!("{op:?} is not legal for {ty}")
+            }
+        }
+    }
+
+    /// A unary instruction. The scalar forms copy their upper lanes from a second operand, and naming the
+    /// same one keeps them from waiting for anything else.
+    fn in_place(&mut self, opcode: op::Opcode, a: Value) -> Inst {
+        if a.ty().is_vector() {
+            return Inst::unary(opcode, self.rm(a, span(a.ty())));
+        }
+        let a = self.var(a);
+        Inst::binary(opcode, a, a)
+    }
+
+    fn binary(&mut self, op: BinaryOp, a: Value, b: Value) -> Inst {
+        use BinaryOp::*;
+        let (ty, w) = (a.ty(), is_long(a.ty()));
+        if let (true, Some(count)) = (op.is_shift(), self.function.as_bits(b)) {
+            let opcode = match op {
+                Shl => op::VPSLLD_IMM,
+                UShr => op::VPSRLD_IMM,
+                _ => op::VPSRAD_IMM,
+            };
+            let opcode = opcode.plus(w.into()).sized(ty.bytes());
+            return Inst::unary(opcode, self.var(a)).form(Form::VectorShift).imm(count as u8);
+        }
+        let opcode = match (op, ty.elem) {
+            (Add, Elem::I32) => op::VPADDD,
+            (Add, Elem::I64) => op::VPADDQ,
+            (Sub, Elem::I32) => op::VPSUBD,
+            (Sub, Elem::I64) => op::VPSUBQ,
+            (Mul, Elem::I32) => op::VPMULLD,
+            (Min, Elem::I32) => op::VPMINSD,
+            (Max, Elem::I32) => op::VPMAXSD,
+            (UMin, _) => op::VPMINUD,
+            (UMax, _) => op::VPMAXUD,
+            (Add, _) => op::VADD.on(ty),
+            (Sub, _) => op::VSUB.on(ty),
+            (Mul, _) => op::VMUL.on(ty),
+            (Div, _) => op::VDIV.on(ty),
+            (Min, _) => op::VMIN.on(ty),
+            (Max, _) => op::VMAX.on(ty),
+            (And, _) => op::VAND,
+            (AndNot, _) => op::VANDN,
+            (Or, _) => op::VOR,
+            (Xor, _) => op::VXOR,
+            (Shl, _) => op::VPSLLV.w(w),
+            (UShr, _) => op::VPSRLV.w(w),
+            (SShr, _) => op::VPSRAV,
+            (DotPairs, _) => op::VPMADDWD,
+            (MulHalves, _) => op::VPMULUDQ,
+            (UDiv | Rem | URem | SMulHigh | UMulHigh, _) => unreachable!("{op:?} is not legal for {ty}"),
+        };
+        let operands = if op == AndNot { [b, a] } else { [a, b] };
+        self.pair(opcode.sized(ty.bytes()), operands, span(ty), op.commutes(ty.elem))
+    }
+
+    fn multiply_add(&mut self, operands: [Value; 3]) -> Inst {
+        let ty = operands[0].ty();
+        let [(mut x, x_negated), (mut y, y_negated), (z, subtracts)] =
+            operands.map(|value| match self.nearby(value) {
+                Some(inst) if inst.op == Op::Unary(UnaryOp::Neg) => (inst.args[0], true),
+                _ => (value, false),
+            });
+        let variant =
+            u8::from(!ty.is_vector()) + 2 * u8::from(subtracts) + 4 * u8::from(x_negated != y_negated);
+        let opcode = op::VFMADD132.plus(variant).w(is_long(ty)).sized(ty.bytes());
+        if self.can_fold(x, span(ty)) {
+            (x, y) = (y, x);
+        }
+        let adds_rm = !self.can_fold(y, span(ty));
+        let (b, rm) = if adds_rm { (y, z) } else { (z, y) };
+        Inst {
+            b: Some(self.var(b)),
+            ..self.pair(opcode, [x, rm], span(ty), false).form(Form::MulAdd { adds_rm })
+        }
+    }
+
+    fn convert(&mut self, signed: bool, a: Value, to: Ty) -> Inst {
+        use Elem::*;
+        let from = a.ty();
+        if is_general(from) {
+            let zero = self.splat(to, 0);
+            return Inst::binary(op::VCVTSI2.on(to).w(is_long(from)), zero, self.rm(a, from.bytes()));
+        }
+        let opcode = match (from.elem, to.elem) {
+            _ if !to.is_vector() => return self.in_place(op::VCVT_WIDTH.on(from), a),
+            (I64, _) => {
+                let low = self.var(a);
+                let high = if from.bytes() > 16 { self.high_half(low) } else { low };
+                return Inst::binary(op::VSHUF, low, high).imm(0b10_00_10_00);
+            }
+            (I32, I64) if signed => op::VPMOVSXDQ,
+            (I32, I64) => op::VPMOVZXDQ,
+            (I32, F32) => op::VCVTDQ2PS,
+            (I32, _) => op::VCVTDQ2PD,
+            (F32, I32) => op::VCVTTPS2DQ,
+            (F64, I32) => op::VCVTTPD2DQ,
+            (F32 | F64, _) => op::VCVT_WIDTH.on(from),
+        };
+        Inst::unary(opcode.sized(from.bytes().max(to.bytes())), self.rm(a, span(from)))
+    }
+
+    fn build(&mut self, lanes: &[Value]) -> Inst {
+        let ty = lanes[0].ty();
+        let insert = |this: &mut Self, vector, lane: usize| match ty.elem {
+            Elem::F32 => Inst::binary(op::VINSERTPS, vector, this.rm(lanes[lane], 4)).imm((lane as u8) << 4),
+            Elem::F64 => Inst::binary(op::VUNPCKL.on(ty.with_lanes(2)), vector, this.var(lanes[lane])),
+            _ => Inst::binary(op::VPINSRD.w(is_long(ty)), vector, this.rm(lanes[lane], ty.bytes()))
+                .imm(lane as u8),
+        };
+        let mut vector = self.in_low_lane(lanes[0]);
+        for lane in 1..lanes.len() - 1 {
+            let inst = insert(self, vector, lane);
+            vector = self.temporary(register_bytes(ty.with_lanes(lanes.len())), inst);
+        }
+        insert(self, vector, lanes.len() - 1)
+    }
+}
