@@ -2,7 +2,6 @@
 
 use xlift_hlo::Result;
 
-use crate::ir::Document;
 use crate::{Program, text};
 
 /// One program of a file.
@@ -16,10 +15,10 @@ pub struct Case<'a> {
 impl<'a> Case<'a> {
     /// Errors give places in the whole file, which is called `name`.
     pub fn parse(&self, name: &str) -> Result<Program<'a>> {
-        Program::new(match self.line {
-            1 => Document::parse(name, self.bytes)?,
-            line => text::parse(name, text::decode(name, self.bytes)?, line)?,
-        })
+        match self.line {
+            1 => Program::parse(name, self.bytes),
+            line => Program::new(text::parse(name, text::decode(name, self.bytes)?, line)?),
+        }
     }
 }
 
@@ -31,7 +30,7 @@ pub fn cases(bytes: &[u8]) -> Vec<Case<'_>> {
     let (mut len, mut has_code) = (0, false);
     for (line, number) in text.split_inclusive('\n').chain([SEPARATOR]).zip(1..) {
         let trimmed = line.trim();
-        if trimmed == SEPARATOR {
+        if trimmed.starts_with("//") && trimmed.ends_with(SEPARATOR) {
             cases.extend(has_code.then(|| Case { line: start, bytes: &rest.as_bytes()[..len] }));
             rest = rest.get(len + line.len()..).unwrap_or_default();
             (start, len, has_code) = (number + 1, 0, false);

@@ -15,6 +15,7 @@
 //! # Ok::<(), xlift_hlo::Error>(())
 //! ```
 
+mod bytecode;
 mod cases;
 mod import;
 pub mod ir;
@@ -24,6 +25,11 @@ mod text;
 pub use cases::{Case, cases};
 pub use import::{Check, Tolerance};
 pub use program::{Port, Program};
+
+/// Whether a file is MLIR bytecode, or a `jax.export` artifact around some.
+pub fn is_binary(bytes: &[u8]) -> bool {
+    bytecode::is_bytecode(bytes) || bytecode::Artifact::recognize(bytes).is_some()
+}
 
 /// The fields that give a convolution's input, kernel and output layouts, in the order of `ConvLayout`'s.
 const CONV_FIELDS: [[&str; 3]; 3] = [

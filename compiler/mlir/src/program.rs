@@ -6,6 +6,7 @@ use itertools::Itertools;
 use rustc_hash::FxHashMap;
 use xlift_hlo::{DType, Error, Module, Origin, Result, Type, bail, ensure};
 
+use crate::bytecode::Artifact;
 use crate::import::{Check, import};
 use crate::ir::{Attribute, Block, Dictionary, Document, Operation, Ty, TyKind};
 
@@ -19,12 +20,15 @@ pub struct Program<'a> {
     results: Vec<Port<'a>>,
     /// Where each tensor that the entry function takes comes from.
     pub(crate) sources: Vec<Source>,
+    /// How many tokens the entry function returns before `results`.
+    pub(crate) hidden_results: usize,
 }
 
 #[derive(Clone, Debug)]
 pub(crate) enum Source {
     Param(usize),
     Platform(DType, usize),
+    Token,
 }
 
 /// A tensor that a program takes or returns. A token is a `tensor<0xi1>`.
@@ -39,7 +43,30 @@ pub struct Port<'a> {
 impl<'a> Program<'a> {
     /// Reads text, bytecode or a `jax.export` artifact. Errors and origins carry `name`.
     pub fn parse(name: &str, bytes: &'a [u8]) -> Result<Self> {
-        Self::new(Document::parse(name, bytes)?)
+        let Some(artifact) = Artifact::recognize(bytes) else {
+            return Self::new(Document::parse(name, bytes)?);
+        };
+        let program = Self::new(Document::parse(name, artifact.module)?)?.with_platform(artifact.platform());
+        program.with_inputs_of(&artifact).ok_or_else(|| {
+            Error::new("the exported function's inputs do not match its module").at(&Origin::named(name))
+        })
+    }
+
+    /// Takes what the exported function did. Its module lacks the unused inputs, and first takes a
+    /// token for each ordered effect.
+    fn with_inputs_of(mut self, artifact: &Artifact<'a>) -> Option<Self> {
+        let (kept, mut inputs) = (artifact.kept_inputs(), artifact.inputs());
+        let tokens = self.params.len().checked_sub(kept.len())?;
+        self.sources.retain(|source| matches!(source, Source::Platform(..)));
+        self.sources.extend(std::iter::repeat_n(Source::Token, tokens));
+        for (input, port) in kept.into_iter().zip(self.params.drain(tokens..)) {
+            *inputs.get_mut(input)? = Some(port);
+            self.sources.push(Source::Param(input));
+        }
+        self.params = inputs.into_iter().collect::<Option<_>>()?;
+        self.hidden_results = tokens.min(self.results.len());
+        self.results.drain(..self.hidden_results);
+        Some(self)
     }
 
     /// The entry function is `@main`, or the only public one.
@@ -70,7 +97,7 @@ impl<'a> Program<'a> {
         let role = params.first().and_then(|first| first.attributes.get("jax.global_constant")?.as_str());
         let platform = (role == Some("_platform_index")).then(|| Source::Platform(params.remove(0).dtype, 0));
         let sources = platform.into_iter().chain((0..params.len()).map(Source::Param)).collect();
-        Ok(Self { document, symbols, entry, params, results, sources })
+        Ok(Self { document, symbols, entry, params, results, sources, hidden_results: 0 })
     }
 
     /// Chooses among the platforms of a module exported for several. The first is the default.

@@ -156,13 +156,7 @@ impl<'p, 'a> Importer<'p, 'a> {
     fn mesh_groups(&self, fields: &Dictionary<'a>) -> Result<Groups> {
         let malformed = || Error::new("replica groups must name a mesh and some of its axes");
         let mesh = self.mesh(fields.get("mesh").ok_or_else(malformed)?)?;
-        let axis = |axis: &Attribute<'a>| {
-            let fields = axis.as_dictionary().ok_or_else(malformed)?;
-            let name = fields.get("name").and_then(Attribute::as_str).ok_or_else(malformed)?.into();
-            let part =
-                fields.get("sub_axis_info").and_then(|part| part.as_ints()?.into_iter().collect_tuple());
-            sharding::axis(&mesh, &AxisRef { name, part })
-        };
+        let axis = |axis| sharding::axis(&mesh, &AxisRef::from_fields(axis).ok_or_else(malformed)?);
         let axes = fields.get("axes").and_then(Attribute::as_array).ok_or_else(malformed)?;
         let axes = axes.iter().map(axis).collect::<Result<Vec<_>>>()?;
         let along = Sharding { mesh: mesh.clone(), dims: vec![DimSharding { axes, open: false }] };

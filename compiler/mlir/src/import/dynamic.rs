@@ -14,7 +14,9 @@ pub(super) fn import(site: &Site<'_, '_, '_>) -> Result<Option<Value>> {
             match b.dims(x).get(dim).map(|&size| i32::try_from(size)) {
                 Some(Ok(size)) => b.scalar(DType::I32, size),
                 _ => {
-                    return Err(site.error(format!("{} has no dimension {dim} whose size is an i32", b.ty(x))));
+                    return Err(
+                        site.error(format!("{} has no dimension {dim} whose size is an i32", b.ty(x)))
+                    );
                 }
             }
         }

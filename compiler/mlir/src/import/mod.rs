@@ -50,7 +50,8 @@ pub(crate) fn import(
         callers: Vec::new(),
         meshes: FxHashMap::default(),
         grid: Grid::default(),
-        specializes: program.sources.len() > params.len() || !types.iter().all(Ty::is_static),
+        specializes: matches!(program.sources[..], [Source::Platform(..), ..])
+            || !types.iter().all(Ty::is_static),
         inlines: false,
         depth: 0,
         work: SPARE_WORK + WORK_PER_VALUE * types.len(),
@@ -129,11 +130,13 @@ impl<'p, 'a> Importer<'p, 'a> {
         let args = program.sources.iter().map(|source| match *source {
             Source::Param(i) => inputs[i],
             Source::Platform(dtype, index) => b.scalar(dtype, index),
+            Source::Token => token(&b),
         });
         let results = self.function(&b, Function::new(program.entry())?, &args.collect_vec())?;
+        let results = &results[program.hidden_results..];
         let param_shardings = self.port_shardings(&b, program.params(), &inputs)?;
-        let result_shardings = self.port_shardings(&b, program.results(), &results)?;
-        Ok(Module { main: b.finish(&results), devices, param_shardings, result_shardings })
+        let result_shardings = self.port_shardings(&b, program.results(), results)?;
+        Ok(Module { main: b.finish(results), devices, param_shardings, result_shardings })
     }
 
     fn function(&mut self, b: &Builder, function: Function<'p, 'a>, args: &[Value]) -> Result<Values> {

@@ -183,11 +183,8 @@ impl<'p, 'a> Importer<'p, 'a> {
         match (attribute, attribute.as_str()) {
             (Attribute::Mesh(spec), _) => mesh(spec),
             (Attribute::Dictionary(fields), _) => {
-                let axis = |axis: &Attribute<'a>| {
-                    let fields = axis.as_dictionary()?;
-                    Some((fields.get("name")?.as_str()?.to_owned().into(), fields.get("size")?.as_int()?))
-                };
-                let axes = fields.get("axes").and_then(|axes| axes.as_array()?.iter().map(axis).collect());
+                let axes =
+                    fields.get("axes").and_then(|axes| axes.as_array()?.iter().map(MeshSpec::axis).collect());
                 let devices = fields.get("device_ids").and_then(Attribute::as_ints).unwrap_or_default();
                 mesh(&MeshSpec {
                     axes: axes.ok_or_else(|| Error::new("a mesh's axes need names and sizes"))?,

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
+use itertools::Itertools;
 use smallvec::SmallVec;
 
 use super::{Elements, Ty};
@@ -54,6 +55,22 @@ pub struct AxisRef<'a> {
     pub name: Cow<'a, str>,
     /// For a sub-axis, the size of what precedes it, and its own.
     pub part: Option<(i64, i64)>,
+}
+
+impl MeshSpec<'_> {
+    /// The name and size in a `#stablehlo.mesh_axis`.
+    pub(crate) fn axis(fields: &Attribute<'_>) -> Option<(Cow<'static, str>, i64)> {
+        Some((AxisRef::from_fields(fields)?.name, fields.as_dictionary()?.get("size")?.as_int()?))
+    }
+}
+
+impl AxisRef<'static> {
+    /// Reads a `#stablehlo.axis_ref`.
+    pub(crate) fn from_fields(fields: &Attribute<'_>) -> Option<Self> {
+        let fields = fields.as_dictionary()?;
+        let part = fields.get("sub_axis_info").and_then(|part| part.as_ints()?.into_iter().collect_tuple());
+        Some(Self { name: fields.get("name")?.as_str()?.to_owned().into(), part })
+    }
 }
 
 /// A Shardy tensor sharding as it is written, less its hints for propagation.

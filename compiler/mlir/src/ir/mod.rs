@@ -18,7 +18,7 @@ pub use elements::Elements;
 pub use types::{Quantization, Ty, TyKind};
 pub(crate) use types::{dims_accept, write_tensor_type};
 
-use crate::text;
+use crate::{bytecode, text};
 
 /// How deeply regions, attributes, types and calls may nest.
 pub const MAX_NESTING: usize = 200;
@@ -69,7 +69,11 @@ pub struct Document<'a> {
 impl<'a> Document<'a> {
     /// Reads MLIR text or bytecode. Errors and origins carry `name`.
     pub fn parse(name: &str, bytes: &'a [u8]) -> Result<Self> {
-        text::parse(name, text::decode(name, bytes)?, 1)
+        if bytecode::is_bytecode(bytes) {
+            bytecode::parse(name, bytes)
+        } else {
+            text::parse(name, text::decode(name, bytes)?, 1)
+        }
     }
 
     pub(crate) fn new(name: &str) -> Self {

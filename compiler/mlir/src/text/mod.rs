@@ -34,24 +34,23 @@ pub(crate) fn decode<'a>(name: &str, bytes: &'a [u8]) -> Result<&'a str> {
 }
 
 pub(crate) fn parse<'a>(name: &str, text: &'a str, first_line: u32) -> Result<Document<'a>> {
-    let document = Document::new(name);
-    let mut parser = Parser {
-        at: Cursor::new(document.name.clone(), text, first_line),
-        document,
-        values: FxHashMap::default(),
-        scoped: Vec::new(),
-        types: FxHashMap::default(),
-        alias_depths: FxHashMap::default(),
-        depth: 0,
-        deepest: 0,
-    };
+    let mut parser = Parser::new(name, text, first_line);
     while !parser.at.rest().is_empty() {
         parser.top_level()?;
     }
     Ok(parser.document)
 }
 
-/// The last name in a location that is not a file's, or the `Op:` that TensorFlow writes before a node's.
+/// Bytecode holds an attribute or a type as text if its dialect gives it no binary form.
+pub(crate) fn parse_attribute(text: &str) -> Result<Attribute<'_>> {
+    Parser::new("", text, 1).attribute().map_err(|error| Error::new(error.problem()))
+}
+
+pub(crate) fn parse_type(text: &str) -> Result<Ty> {
+    Parser::new("", text, 1).ty().map_err(|error| Error::new(error.problem()))
+}
+
+/// The first name in a location that is not a file's, or the `Op:` that TensorFlow writes before a node's.
 pub(crate) fn location_name<'a>(
     location: &'a str,
     aliases: &FxHashMap<&str, Attribute<'a>>,
@@ -94,6 +93,20 @@ struct Parser<'a> {
 }
 
 impl<'a> Parser<'a> {
+    fn new(name: &str, text: &'a str, first_line: u32) -> Self {
+        let document = Document::new(name);
+        Self {
+            at: Cursor::new(document.name.clone(), text, first_line),
+            document,
+            values: FxHashMap::default(),
+            scoped: Vec::new(),
+            types: FxHashMap::default(),
+            alias_depths: FxHashMap::default(),
+            depth: 0,
+            deepest: 0,
+        }
+    }
+
     fn top_level(&mut self) -> Result<()> {
         if self.at.peek() == b'#' {
             let name = self.at.sigil_name(b'#')?;
