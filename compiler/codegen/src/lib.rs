@@ -1,10 +1,12 @@
 //! The kernel IR of xlift and its lowering to native code.
 
 pub mod contraction;
+pub mod driver;
 pub mod element;
 pub mod kernel;
 pub mod kir;
 mod lower;
 mod math;
+mod nest;
 
 pub use lower::{Cpu, Isa, Jit};

@@ -1,13 +1,53 @@
 //! Kernels, the pieces of a program that each become one native function.
 
-use xlift_hlo::{NodeId, Value};
+use xlift_hlo::{Func, NodeId, Op, Value};
 
-use crate::contraction::Contraction;
+use crate::contraction::{self, Contraction};
+use crate::nest::Nest;
+use crate::{Target, Uses};
 
 /// What to compute, apart from where the operands are. Equal kernels are compiled once.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Kernel {
+    Nest(Nest),
     Contraction(Box<Contraction>),
+}
+
+impl Kernel {
+    /// A name for profiles.
+    pub fn name(&self) -> String {
+        match self {
+            Self::Nest(nest) => nest.name(),
+            Self::Contraction(contraction) => contraction.name(),
+        }
+    }
+
+    pub fn work(&self) -> Work {
+        match self {
+            Self::Nest(nest) => nest.work(),
+            Self::Contraction(contraction) => contraction.work(),
+        }
+    }
+
+    /// The same kernel with `rows` units, each of which writes one of as many equal pieces of each output.
+    /// `None` if it cannot divide its work so, or would be slow.
+    pub(crate) fn by_rows(&self, rows: usize, target: &Target) -> Option<Self> {
+        match self {
+            Self::Nest(nest) => nest.by_rows(rows).map(Self::Nest),
+            Self::Contraction(contraction) => {
+                Some(Self::Contraction(contraction.by_rows(rows, target)?.into()))
+            }
+        }
+    }
+
+    /// For a claimed kernel from [`Self::by_rows`], `n` if unit `r` reads only the bytes `r * n..(r + 1) * n`
+    /// of an input.
+    pub(crate) fn row_bytes(&self, input: usize) -> Option<usize> {
+        match self {
+            Self::Nest(_) => None,
+            Self::Contraction(contraction) => contraction.row_bytes(input),
+        }
+    }
 }
 
 /// How a kernel divides among threads, and what it costs.
@@ -39,4 +79,20 @@ pub struct Claim {
     pub outputs: Vec<Value>,
     /// The nodes that need no kernel of their own. The kernel runs in the place of the last.
     pub absorbed: Vec<NodeId>,
+}
+
+impl Claim {
+    /// `taken` marks the nodes that earlier claims absorbed. A node that no one claims goes into a loop nest.
+    pub(crate) fn find(
+        func: &Func,
+        node: NodeId,
+        uses: &Uses,
+        taken: &[bool],
+        target: &Target,
+    ) -> Option<Self> {
+        match func.nodes()[node].op {
+            Op::Dot { .. } | Op::Convolution { .. } => contraction::claim(func, node, uses, taken, target),
+            _ => None,
+        }
+    }
 }

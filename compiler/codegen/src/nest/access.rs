@@ -1,0 +1,139 @@
+//! Index arithmetic, and the loads and stores that follow from how an address moves between lanes.
+
+use itertools::Itertools;
+use xlift_hlo::{Binary, DType};
+use xlift_passes::nest::{Expr, ExprId, Index, Store};
+
+use super::{Emitter, Lanes};
+use crate::element;
+use crate::kir::{Elem, Value};
+
+impl Emitter<'_> {
+    /// The value of an index in the first lane. No term but the variable itself may vary between lanes.
+    pub(super) fn index(&self, index: &Index) -> Value {
+        self.offset(self.b.i64(0), index.terms.iter().copied(), index.constant, 1)
+    }
+
+    /// Adds the terms of outer loops first, so that each partial sum can be hoisted.
+    fn offset(
+        &self,
+        base: Value,
+        terms: impl Iterator<Item = (ExprId, i64)>,
+        constant: i64,
+        scale: i64,
+    ) -> Value {
+        let depth = |term| self.open.borrow().iter().rposition(|&var| self.exprs.depends(term, var));
+        let terms = terms.sorted_by_key(|&(term, _)| depth(term));
+        let sum = terms.fold(base, |sum, (term, step)| {
+            self.b.add(sum, self.b.mul(self.value(term), step.wrapping_mul(scale)))
+        });
+        self.b.add(sum, constant.wrapping_mul(scale))
+    }
+
+    /// The quotient or remainder of a number that is not negative.
+    pub(super) fn divide(&self, op: Binary, value: Value, divisor: i64) -> Value {
+        let dtype = if value.elem() == Elem::I32 { DType::U32 } else { DType::U64 };
+        element::binary(self.b, op, dtype, value, element::constant(self.b, dtype, divisor as u64))
+    }
+
+    /// The value of an index in every lane. Lanes that are not elements repeat the last one that is.
+    pub(super) fn positions(&self, index: &Index, dtype: DType) -> Value {
+        let (b, elem) = (self.b, element::register(dtype));
+        let (varying, uniform) = self.by_lanes(index);
+        let uniform = b.convert(self.offset(b.i64(0), uniform.into_iter(), index.constant, 1), elem);
+        let Some(Lanes { var, lanes, count }) = self.lanes.get().filter(|_| !varying.is_empty()) else {
+            return uniform;
+        };
+        varying.into_iter().fold(uniform, |sum, (term, step)| {
+            let term = match &self.exprs[term] {
+                Expr::Div(inner, divisor) => {
+                    self.divide(Binary::Div, self.positions(inner, self.holding(inner, 1)), *divisor)
+                }
+                Expr::Mod(inner, divisor) => {
+                    self.divide(Binary::Rem, self.positions(inner, self.holding(inner, 1)), *divisor)
+                }
+                Expr::Dynamic { value, .. } => {
+                    element::convert(b, self.exprs.dtype(*value), dtype, self.value(*value))
+                }
+                _ => {
+                    let steps = (0..lanes).map(|lane| lane.min(count - 1) as u64).collect_vec();
+                    b.add(b.convert(self.value(var), elem), b.lane_constants(elem, &steps))
+                }
+            };
+            b.add(sum, b.mul(b.convert(term, elem), step))
+        })
+    }
+
+    /// The terms that vary between lanes, and the others.
+    fn by_lanes(&self, index: &Index) -> (Vec<(ExprId, i64)>, Vec<(ExprId, i64)>) {
+        index.terms.iter().partition(|&&(term, _)| self.lanes_of(term).is_some())
+    }
+
+    /// The narrower integer type that holds every value of an index, times `scale`.
+    fn holding(&self, index: &Index, scale: usize) -> DType {
+        let (low, high) = self.exprs.range(index);
+        if low.abs().max(high).saturating_mul(scale as i64) <= i32::MAX.into() {
+            DType::I32
+        } else {
+            DType::I64
+        }
+    }
+
+    fn address(&self, pointer: usize, index: &Index, dtype: DType) -> Value {
+        self.offset(
+            self.call.pointers[pointer],
+            index.terms.iter().copied(),
+            index.constant,
+            dtype.bytes() as i64,
+        )
+    }
+
+    pub(super) fn load(&self, id: ExprId, pointer: usize, index: &Index) -> Value {
+        let (b, dtype) = (self.b, self.exprs.dtype(id));
+        let size = dtype.bytes() as i64;
+        let raw = |address, lanes, count| {
+            let mem = element::mem(dtype, lanes).count(count);
+            b.load(if pointer < self.body.inputs { mem.invariant() } else { mem }, address)
+        };
+        let Some(Lanes { var, lanes, count }) = self.lanes_of(id) else {
+            return element::loaded(b, dtype, raw(self.address(pointer, index, dtype), 1, 1));
+        };
+        let Some(stride) = self.exprs.stride(index, var) else {
+            let (varying, uniform) = self.by_lanes(index);
+            let base = self.offset(self.call.pointers[pointer], uniform.into_iter(), index.constant, size);
+            let varying = Index { terms: varying.into(), constant: 0 };
+            let offsets = b.mul(self.positions(&varying, self.holding(&varying, dtype.bytes())), size);
+            return element::gather(b, dtype, base, offsets);
+        };
+        let first = self.address(pointer, index, dtype);
+        let at = |elements: i64| b.add(first, elements * size);
+        let loaded = match stride {
+            1 => raw(first, lanes, count),
+            -1 if count == lanes => b.reverse(raw(at(1 - lanes as i64), lanes, lanes)),
+            // The second load starts one element early, so that it ends on the last one that is needed.
+            2 if count == lanes => {
+                let picks = (0..lanes).map(|lane| 2 * lane + usize::from(2 * lane >= lanes)).collect_vec();
+                b.shuffle(raw(first, lanes, lanes), raw(at(lanes as i64 - 1), lanes, lanes), &picks)
+            }
+            _ => b.build(
+                &(0..lanes).map(|lane| raw(at(lane.min(count - 1) as i64 * stride), 1, 1)).collect_vec(),
+            ),
+        };
+        element::loaded(b, dtype, loaded)
+    }
+
+    pub(super) fn store(&self, store: &Store, value: Value) {
+        let (b, dtype) = (self.b, self.exprs.dtype(store.value));
+        let first = self.address(store.pointer, &store.address, dtype);
+        let Some(Lanes { var, lanes, count }) = self.lanes.get() else {
+            return element::store(b, dtype, first, value, 1);
+        };
+        match store.address.coefficient(var) {
+            1 => element::store(b, dtype, first, self.widen(value, lanes), count),
+            stride => (0..count).for_each(|lane| {
+                let value = if value.lanes() > 1 { b.extract(value, lane) } else { value };
+                element::store(b, dtype, b.add(first, lane as i64 * stride * dtype.bytes() as i64), value, 1);
+            }),
+        }
+    }
+}

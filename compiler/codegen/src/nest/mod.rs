@@ -1,0 +1,172 @@
+//! Emits a loop nest. Expressions are emitted on demand, inside whatever loops and branches are open,
+//! and the kernel IR's builder hoists what does not belong there.
+
+mod access;
+mod loops;
+mod reduce;
+
+use std::cell::{Cell, RefCell};
+
+use smallvec::SmallVec;
+use xlift_hlo::{Binary, DType, Scalar};
+use xlift_passes::nest::{Body, Bound, Expr, ExprId, Exprs, Nest, Schedule};
+
+use crate::element;
+use crate::kernel::KernelCall;
+use crate::kir::{Builder, Value};
+
+pub fn emit(nest: &Nest, call: &KernelCall, b: &Builder) {
+    let body = &*nest.body;
+    let count = body.exprs.ids().len();
+    let emitter = Emitter {
+        b,
+        call,
+        body,
+        exprs: &body.exprs,
+        schedule: &nest.schedule,
+        uses: body.use_counts(),
+        cut: loops::choose_cuts(nest),
+        values: vec![Cell::new(None); count],
+        emitted: RefCell::default(),
+        ranges: vec![Cell::new((0, 0)); count],
+        open: RefCell::default(),
+        lanes: Cell::new(None),
+    };
+    emitter.own_loops(0);
+}
+
+struct Emitter<'a> {
+    b: &'a Builder,
+    call: &'a KernelCall,
+    body: &'a Body,
+    exprs: &'a Exprs,
+    schedule: &'a Schedule,
+    uses: Vec<u32>,
+    /// The variables whose loops are emitted piece by piece, so that no branch on them is left.
+    cut: Vec<ExprId>,
+    /// The value of each expression that is in scope. A vector loop's variable holds its first lane.
+    values: Vec<Cell<Option<Value>>>,
+    emitted: RefCell<Vec<ExprId>>,
+    /// The least and greatest value of each open variable in the current piece of its loop.
+    ranges: Vec<Cell<(i64, i64)>>,
+    /// The open variables, outermost first.
+    open: RefCell<Vec<ExprId>>,
+    lanes: Cell<Option<Lanes>>,
+}
+
+/// The vector loop that is open. Only the first `count` lanes are elements.
+#[derive(Clone, Copy)]
+struct Lanes {
+    var: ExprId,
+    lanes: usize,
+    count: usize,
+}
+
+impl Emitter<'_> {
+    /// Forgets, afterwards, whatever `emit` computes.
+    fn scoped<T>(&self, emit: impl FnOnce() -> T) -> T {
+        let mark = self.emitted.borrow().len();
+        let result = emit();
+        self.emitted.borrow_mut().drain(mark..).for_each(|id| self.values[id.index()].set(None));
+        result
+    }
+
+    fn define(&self, id: ExprId, value: Value) {
+        self.values[id.index()].set(Some(value));
+        self.emitted.borrow_mut().push(id);
+    }
+
+    /// The open vector loop, if the expression differs from lane to lane.
+    fn lanes_of(&self, id: ExprId) -> Option<Lanes> {
+        self.lanes.get().filter(|lanes| self.exprs.depends(id, lanes.var))
+    }
+
+    fn widen(&self, value: Value, lanes: usize) -> Value {
+        if value.lanes() == lanes { value } else { self.b.splat(value, lanes) }
+    }
+
+    fn stores(&self, guards: &[Bound]) {
+        if let Some((guard, others)) = guards.split_first() {
+            return self.b.when(self.holds(guard), || self.scoped(|| self.stores(others)));
+        }
+        let values: SmallVec<[Value; 4]> =
+            self.body.stores.iter().map(|store| self.value(store.value)).collect();
+        self.body.stores.iter().zip(values).for_each(|(store, value)| self.store(store, value));
+    }
+
+    fn holds(&self, bound: &Bound) -> Value {
+        self.b.ult(self.index(&bound.index), bound.limit)
+    }
+
+    fn value(&self, id: ExprId) -> Value {
+        if let Some(known) = self.values[id.index()].get() {
+            return known;
+        }
+        let (b, dtype) = (self.b, self.exprs.dtype(id));
+        let value = match &self.exprs[id] {
+            Expr::Div(index, divisor) => self.divide(Binary::Div, self.index(index), *divisor),
+            Expr::Mod(index, divisor) => self.divide(Binary::Rem, self.index(index), *divisor),
+            Expr::Dynamic { value, .. } => {
+                element::convert(b, self.exprs.dtype(*value), DType::I64, self.value(*value))
+            }
+            Expr::Const(bits) => element::constant(b, dtype, *bits),
+            Expr::Position(index) => self.positions(index, dtype),
+            Expr::Load { pointer, address } => self.load(id, *pointer, address),
+            Expr::Apply(op, operands) => self.apply(*op, operands),
+            Expr::Branch { bound, inside, outside } => self.branch(id, bound, [*inside, *outside]),
+            Expr::Total(reduction, _) => {
+                self.reduce(*reduction);
+                return self.value(id);
+            }
+            Expr::Var { .. } | Expr::Reduce(_) => {
+                unreachable!("loops define their variables, and totals stand for reductions")
+            }
+        };
+        self.define(id, value);
+        value
+    }
+
+    fn apply(&self, op: Scalar, operands: &[ExprId]) -> Value {
+        let dtypes: SmallVec<[DType; 3]> =
+            operands.iter().map(|&operand| self.exprs.dtype(operand)).collect();
+        if let (Scalar::Binary(sum), true) = (op, element::contracts(op, dtypes[0])) {
+            for side in [1, 0] {
+                if let Some(factors) = self.factors(operands[side]) {
+                    let other = self.value(operands[1 - side]);
+                    return element::apply_product(
+                        self.b,
+                        sum,
+                        side,
+                        factors.map(|factor| self.value(factor)),
+                        other,
+                    );
+                }
+            }
+        }
+        let values: SmallVec<[Value; 3]> = operands.iter().map(|&operand| self.value(operand)).collect();
+        element::apply(self.b, op, &dtypes, &values)
+    }
+
+    /// The factors of a product that has only one use.
+    fn factors(&self, id: ExprId) -> Option<[ExprId; 2]> {
+        match &self.exprs[id] {
+            Expr::Apply(Scalar::Binary(Binary::Mul), factors) if self.uses[id.index()] == 1 => {
+                Some([factors[0], factors[1]])
+            }
+            _ => None,
+        }
+    }
+
+    fn branch(&self, id: ExprId, bound: &Bound, [inside, outside]: [ExprId; 2]) -> Value {
+        let range = |term: ExprId| match self.exprs[term] {
+            Expr::Var { .. } => self.ranges[term.index()].get(),
+            _ => self.exprs.term_range(term),
+        };
+        if let Some(holds) = bound.decide(range) {
+            return self.value(if holds { inside } else { outside });
+        }
+        let lanes = self.lanes_of(id).map_or(1, |lanes| lanes.lanes);
+        let side = |side| self.scoped(|| vec![self.widen(self.value(side), lanes)]);
+        self.b.if_(self.holds(bound), || side(inside), || side(outside))[0]
+    }
+}

@@ -1,0 +1,188 @@
+//! Changes the loop variables of a body without changing what it computes or in what order.
+//! A variable that is divided by a factor of its extent becomes two, which removes the division.
+//! Neighbours that every index treats as one number become one.
+
+use rustc_hash::FxHashMap;
+
+use super::lower::OUTPUTS;
+use super::{Body, Bound, Expr, ExprId, ExprIds, Exprs, Index, Reduction, Store, VarSet};
+
+#[derive(Clone, Copy)]
+enum Change {
+    Split {
+        inner: usize,
+    },
+    /// Becomes 0, as its inner neighbour takes over its range.
+    Drop,
+    Grow {
+        extent: usize,
+    },
+}
+
+type Changes = FxHashMap<ExprId, Change>;
+
+/// Also drops unreachable expressions, and returns the old number of each input pointer that is left.
+pub fn reindex(body: Body) -> (Body, Vec<usize>) {
+    let (mut body, pointers) = rebuild(&body, &Changes::default(), true);
+    while let Some((var, inner)) = find_split(&body) {
+        body = rebuild(&body, &Changes::from_iter([(var, Change::Split { inner })]), false).0;
+    }
+    let merges = find_merges(&body);
+    if !merges.is_empty() || body.use_counts().contains(&0) {
+        body = rebuild(&body, &merges, false).0;
+    }
+    (body, pointers)
+}
+
+fn find_split(body: &Body) -> Option<(ExprId, usize)> {
+    let (exprs, counts) = (&body.exprs, body.use_counts());
+    exprs.ids().filter(|id| counts[id.index()] > 0).find_map(|id| {
+        let (Expr::Div(index, divisor) | Expr::Mod(index, divisor)) = &exprs[id] else { return None };
+        index.terms.iter().find_map(|&(term, step)| {
+            let Expr::Var { extent, .. } = exprs[term] else { return None };
+            let inner = (divisor / step).unsigned_abs() as usize;
+            // A branch on a split variable would test two, and could no longer become a cut of one loop.
+            let is_cut = || body.bounds().any(|bound| bound.cuts(term).is_some());
+            (divisor % step == 0 && 1 < inner && inner < extent && extent.is_multiple_of(inner) && !is_cut())
+                .then_some((term, inner))
+        })
+    })
+}
+
+fn find_merges(body: &Body) -> Changes {
+    let (exprs, counts) = (&body.exprs, body.use_counts());
+    let live = || exprs.ids().filter(|id| counts[id.index()] > 0).map(|id| &exprs[id]);
+    let reductions =
+        live().filter_map(|expr| if let Expr::Reduce(r) = expr { Some(&r.vars[..]) } else { None });
+    let mut changes = Changes::default();
+    for vars in reductions.chain([&body.loops[..]]) {
+        let mut extent = vars.first().map_or(1, |&var| exprs.extent(var));
+        for (&outer, &inner) in vars.iter().zip(vars.iter().skip(1)) {
+            let size = exprs.extent(inner);
+            let alike = |set: VarSet| (set & exprs.free(outer) == 0) == (set & exprs.free(inner) == 0);
+            let mut indices = live().filter_map(Expr::index).chain(body.own_indices());
+            if alike(body.ordered)
+                && alike(body.serial)
+                && indices.all(|index| index.coefficient(outer) == index.coefficient(inner) * size as i64)
+            {
+                extent *= size;
+                changes.extend([(outer, Change::Drop), (inner, Change::Grow { extent })]);
+            } else {
+                extent = size;
+            }
+        }
+    }
+    changes
+}
+
+/// Copies what is reachable. `renumber` closes the gaps between the pointers of a freshly lowered body.
+fn rebuild(body: &Body, changes: &Changes, renumber: bool) -> (Body, Vec<usize>) {
+    let (old, counts) = (&body.exprs, body.use_counts());
+    let live = || old.ids().filter(|id| counts[id.index()] > 0);
+    let loaded = |id| if let Expr::Load { pointer, .. } = old[id] { Some(pointer) } else { None };
+    let mut pointers: Vec<usize> = live().filter_map(loaded).filter(|&pointer| pointer < OUTPUTS).collect();
+    pointers.sort_unstable();
+    pointers.dedup();
+    let inputs = if renumber { pointers.len() } else { body.inputs };
+    let new_pointer = |old: usize| match old.checked_sub(OUTPUTS) {
+        _ if !renumber => old,
+        Some(output) => inputs + output,
+        None => pointers.partition_point(|&other| other < old),
+    };
+
+    let mut copier = Copier { exprs: Exprs::default(), copies: vec![Index::default(); counts.len()] };
+    for id in live() {
+        copier.copies[id.index()] = match old[id] {
+            Expr::Var { extent, .. } => copier.var(extent, changes.get(&id)),
+            Expr::Load { pointer, ref address } => {
+                let load = Expr::Load { pointer: new_pointer(pointer), address: copier.index(address) };
+                copier.exprs.add(load, old.dtype(id)).into()
+            }
+            _ => copier.expr(old, id),
+        };
+    }
+    let set = |set: VarSet| {
+        let vars: Vec<_> = body.loops.iter().copied().filter(|&var| old.free(var) & set != 0).collect();
+        copier.vars(&vars).into_iter().fold(0, |set, var| set | copier.exprs.free(var))
+    };
+    let store = |store: &Store| Store {
+        pointer: store.pointer + if renumber { inputs } else { 0 },
+        address: copier.index(&store.address),
+        value: copier.element(store.value),
+    };
+    let body = Body {
+        loops: copier.vars(&body.loops).to_vec(),
+        stores: body.stores.iter().map(store).collect(),
+        guards: body.guards.iter().map(|guard| copier.bound(guard)).collect(),
+        inputs,
+        ordered: set(body.ordered),
+        serial: set(body.serial),
+        exprs: copier.exprs,
+    };
+    (body, pointers)
+}
+
+struct Copier {
+    exprs: Exprs,
+    /// What each old expression became. An element is held as an index with that one term.
+    copies: Vec<Index>,
+}
+
+impl Copier {
+    fn var(&mut self, extent: usize, change: Option<&Change>) -> Index {
+        match change.copied().unwrap_or(Change::Grow { extent }) {
+            Change::Drop => Index::default(),
+            Change::Grow { extent } => self.exprs.var(extent).into(),
+            Change::Split { inner } => {
+                Index::from(self.exprs.var(extent / inner)) * inner as i64 + &self.exprs.var(inner).into()
+            }
+        }
+    }
+
+    fn expr(&mut self, old: &Exprs, id: ExprId) -> Index {
+        let expr = match &old[id] {
+            Expr::Div(index, divisor) => return self.exprs.div_mod(&self.index(index), *divisor as usize).0,
+            Expr::Mod(index, divisor) => return self.exprs.div_mod(&self.index(index), *divisor as usize).1,
+            Expr::Branch { bound, inside, outside } => {
+                return self
+                    .exprs
+                    .branch(self.bound(bound), self.element(*inside), self.element(*outside))
+                    .into();
+            }
+            &Expr::Dynamic { value, min, max } => Expr::Dynamic { value: self.element(value), min, max },
+            Expr::Position(index) => Expr::Position(self.index(index)),
+            Expr::Apply(op, operands) => Expr::Apply(*op, self.elements(operands)),
+            Expr::Reduce(r) => Expr::Reduce(Box::new(Reduction {
+                vars: self.vars(&r.vars),
+                starts: self.elements(&r.starts),
+                inputs: self.elements(&r.inputs),
+                ..Reduction::clone(r)
+            })),
+            &Expr::Total(reduction, k) => Expr::Total(self.element(reduction), k),
+            leaf => leaf.clone(),
+        };
+        self.exprs.add(expr, old.dtype(id)).into()
+    }
+
+    fn element(&self, old: ExprId) -> ExprId {
+        self.copies[old.index()].terms[0].0
+    }
+
+    fn elements(&self, old: &[ExprId]) -> ExprIds {
+        old.iter().map(|&id| self.element(id)).collect()
+    }
+
+    fn vars(&self, old: &[ExprId]) -> ExprIds {
+        old.iter().flat_map(|var| &self.copies[var.index()].terms).map(|&(var, _)| var).collect()
+    }
+
+    fn index(&self, old: &Index) -> Index {
+        old.terms
+            .iter()
+            .fold(old.constant.into(), |sum, &(term, step)| sum + &(self.copies[term.index()].clone() * step))
+    }
+
+    fn bound(&self, old: &Bound) -> Bound {
+        Bound { index: self.index(&old.index), limit: old.limit }
+    }
+}

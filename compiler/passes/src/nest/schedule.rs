@@ -1,0 +1,264 @@
+//! Decides which loops of a nest are vectorized, how widely, and which are shared between threads.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use itertools::Itertools;
+use smallvec::SmallVec;
+use xlift_hlo::DType;
+
+use super::{Body, Expr, ExprId, Index, Nest, VarSet};
+use crate::cost::scalar_cost;
+use crate::{Target, Work};
+
+/// Enough units to keep many cores evenly busy.
+const PLENTY_OF_UNITS: usize = 64;
+
+/// The most expressions that cutting a vector loop may copy.
+const MAX_COPIED_EXPRS: usize = 4096;
+
+/// What it costs to bring the lanes of a vector together.
+const HORIZONTAL_CYCLES: f64 = 8.0;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Schedule {
+    /// At most one of the body's own loops, or else at most one loop of each reduction.
+    pub vectors: SmallVec<[Vector; 1]>,
+    /// The loops that are flattened into one, of which each call runs a range. A vector loop is alone in it.
+    pub split: Range<usize>,
+    /// How many steps of that flattened loop make one unit of work.
+    pub unit_steps: usize,
+    cycles: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Vector {
+    pub var: ExprId,
+    /// Several registers' worth if the loop is unrolled.
+    pub lanes: usize,
+}
+
+impl Schedule {
+    pub fn lanes(&self, var: ExprId) -> Option<usize> {
+        self.vectors.iter().find(|vector| vector.var == var).map(|vector| vector.lanes)
+    }
+}
+
+impl Nest {
+    pub(crate) fn new(body: Body, target: &Target) -> Self {
+        let costs = Costs::new(&body, target);
+        let outer = body.loops.iter().filter(|&&var| body.exprs.free(var) & body.ordered == 0);
+        let outer: SmallVec<[_; 1]> = costs.best(outer.copied(), 0.0).into_iter().collect();
+        let inner = body.exprs.ids().filter_map(|id| match &body.exprs[id] {
+            Expr::Reduce(r) if r.commutes => {
+                costs.best(r.vars.iter().copied(), costs.trips(id) * HORIZONTAL_CYCLES)
+            }
+            _ => None,
+        });
+        let inner: SmallVec<[_; 1]> = inner.unique_by(|&(var, _)| var).collect();
+        let saving = |choice: &[(ExprId, f64)]| choice.iter().map(|(_, saving)| saving).sum::<f64>();
+        let choice = if saving(&inner) > saving(&outer) { inner } else { outer };
+        let scalar = body.exprs.ids().map(|id| costs.trips(id) * costs.scalar(id)).sum::<f64>()
+            + costs.outer_trips * body.stores.len() as f64;
+        // A core starts about two of these ops in a cycle.
+        let cycles = ((scalar - saving(&choice)).max(scalar / 32.0) / 2.0) as u64 + 10;
+        let vectors =
+            choice.iter().map(|&(var, _)| Vector { var, lanes: costs.lanes(var, cycles) }).collect();
+        let mut nest =
+            Self { schedule: Schedule { vectors, split: 0..0, unit_steps: 1, cycles }, body: Arc::new(body) };
+        nest.schedule.split = nest.choose_split();
+        nest
+    }
+
+    pub(crate) fn work(&self) -> Work {
+        let Schedule { split, unit_steps, cycles, .. } = &self.schedule;
+        let lanes =
+            self.body.loops[split.clone()].first().and_then(|&var| self.schedule.lanes(var)).unwrap_or(1);
+        let (exprs, reductions) = (&self.body.exprs, reduction_vars(&self.body));
+        let is_flop = |&id: &ExprId| {
+            matches!(exprs[id], Expr::Apply(..) | Expr::Reduce(_)) && exprs.dtype(id).is_float()
+        };
+        let steps = |id| match &exprs[id] {
+            Expr::Reduce(r) => r.vars.iter().map(|&var| exprs.extent(var) as f64).product(),
+            _ => 1.0,
+        };
+        let flops = exprs
+            .ids()
+            .filter(is_flop)
+            .map(|id| steps(id) * inner_trips(&self.body, &reductions, id))
+            .sum::<f64>();
+        Work {
+            units: self.steps(split.clone()) / unit_steps,
+            granule: lanes / crate::gcd(lanes, *unit_steps),
+            cycles: *cycles as f64,
+            flops: flops * self.steps(0..self.body.loops.len()) as f64,
+            scratch: 0,
+        }
+    }
+
+    /// The finest division of the output into equal rows that the loops can follow.
+    pub(crate) fn max_rows(&self) -> usize {
+        let loops = &self.body.loops;
+        match loops.iter().position(|&var| self.schedule.lanes(var).is_some()) {
+            Some(0) if self.body.cuts(loops[0]).len() == 2 => self.steps(0..1),
+            vector => self.steps(0..vector.unwrap_or(loops.len())),
+        }
+    }
+
+    /// The same nest with each of `rows` equal pieces of its output as a unit.
+    pub(crate) fn by_rows(&self, rows: usize) -> Option<Self> {
+        let depth = (0..=self.body.loops.len()).find(|&depth| self.steps(0..depth).is_multiple_of(rows))?;
+        let schedule =
+            Schedule { split: 0..depth, unit_steps: self.steps(0..depth) / rows, ..self.schedule.clone() };
+        self.max_rows().is_multiple_of(rows).then(|| Self { body: self.body.clone(), schedule })
+    }
+
+    fn steps(&self, loops: Range<usize>) -> usize {
+        self.body.loops[loops].iter().map(|&var| self.body.exprs.extent(var)).product()
+    }
+
+    /// The outermost loops that give plenty of units, or else those that give the most.
+    fn choose_split(&self) -> Range<usize> {
+        let Body { loops, exprs, serial, .. } = &*self.body;
+        let is_parallel = |&var: &ExprId| exprs.free(var) & serial == 0;
+        let plain =
+            loops.iter().take_while(|var| is_parallel(var) && self.schedule.lanes(**var).is_none()).count();
+        let prefixes = (0..=plain).map(|depth| (0..depth, self.steps(0..depth)));
+        let singles = loops.iter().positions(is_parallel).map(|depth| {
+            (
+                depth..depth + 1,
+                self.steps(depth..depth + 1).div_ceil(self.schedule.lanes(loops[depth]).unwrap_or(1)),
+            )
+        });
+        let best = prefixes.chain(singles).min_by_key(|(_, units)| PLENTY_OF_UNITS.saturating_sub(*units));
+        best.map_or(0..0, |(split, _)| split)
+    }
+}
+
+fn reduction_vars(body: &Body) -> Vec<ExprId> {
+    body.exprs
+        .ids()
+        .filter(|id| matches!(body.exprs[*id], Expr::Var { .. }) && !body.loops.contains(id))
+        .collect()
+}
+
+/// How often an expression runs for each element of the output.
+fn inner_trips(body: &Body, reduction_vars: &[ExprId], id: ExprId) -> f64 {
+    reduction_vars
+        .iter()
+        .filter(|&&var| body.exprs.depends(id, var))
+        .map(|&var| body.exprs.extent(var) as f64)
+        .product()
+}
+
+/// Rough counts of instructions.
+struct Costs<'a> {
+    body: &'a Body,
+    target: &'a Target,
+    outer_trips: f64,
+    reduction_vars: Vec<ExprId>,
+}
+
+impl<'a> Costs<'a> {
+    fn new(body: &'a Body, target: &'a Target) -> Self {
+        let outer_trips = body.loops.iter().map(|&var| body.exprs.extent(var) as f64).product();
+        Self { body, target, outer_trips, reduction_vars: reduction_vars(body) }
+    }
+
+    fn trips(&self, id: ExprId) -> f64 {
+        if self.body.exprs.free(id) == 0 && !matches!(self.body.exprs[id], Expr::Reduce(_)) {
+            return 1.0;
+        }
+        self.outer_trips * inner_trips(self.body, &self.reduction_vars, id)
+    }
+
+    fn scalar(&self, id: ExprId) -> f64 {
+        match &self.body.exprs[id] {
+            Expr::Apply(op, _) => scalar_cost(*op).into(),
+            Expr::Div(..) | Expr::Mod(..) => 4.0,
+            Expr::Load { .. } | Expr::Position(_) | Expr::Branch { .. } => 1.0,
+            // A step of a reduction waits for the one before it.
+            Expr::Var { .. } if self.reduction_vars.contains(&id) => 4.0,
+            _ => 0.0,
+        }
+    }
+
+    /// The lanes of one register, for the narrowest numbers that vary with `var`.
+    fn register_lanes(&self, var: ExprId) -> usize {
+        let exprs = &self.body.exprs;
+        let is_number =
+            |&id: &ExprId| matches!(exprs[id], Expr::Load { .. } | Expr::Apply(..)) && exprs.depends(id, var);
+        let dtypes = exprs.ids().filter(is_number).chain(self.body.stores.iter().map(|store| store.value));
+        let bytes =
+            dtypes.map(|id| exprs.dtype(id)).filter(|&dtype| dtype != DType::Bool).map(DType::bytes).min();
+        (self.target.vector_bytes / bytes.unwrap_or(4).max(4)).max(4)
+    }
+
+    /// The candidate whose vectorization saves the most, if that is more than its `overhead`, and the net saving.
+    fn best(&self, candidates: impl Iterator<Item = ExprId>, overhead: f64) -> Option<(ExprId, f64)> {
+        let savings = candidates.filter_map(|var| Some((var, self.saving(var)? - overhead)));
+        savings.filter(|&(_, saving)| saving > 0.0).max_by(|a, b| a.1.total_cmp(&b.1))
+    }
+
+    /// `None` if the lanes would disagree about a branch, or store to places that data chooses.
+    fn saving(&self, var: ExprId) -> Option<f64> {
+        let (body, exprs) = (self.body, &self.body.exprs);
+        let uniform = |index: &Index| exprs.stride(index, var) == Some(0);
+        let cuts = body.cuts(var);
+        let branchless = exprs.ids().len() - 2 * body.bounds().count().min(exprs.ids().len() / 2);
+        if !body.bounds().all(|bound| uniform(&bound.index) || bound.cuts(var).is_some())
+            || !body.guards.iter().all(|guard| uniform(&guard.index))
+            || (cuts.len() - 2) * branchless.min(MAX_COPIED_EXPRS / 16) > MAX_COPIED_EXPRS * 4
+        {
+            return None;
+        }
+        let lanes = self.register_lanes(var);
+        let vectors: usize =
+            cuts.iter().tuple_windows().map(|(from, to)| ((to - from) as usize).div_ceil(lanes)).sum();
+        let share = vectors as f64 / exprs.extent(var) as f64;
+        let access = |stride: Option<i64>| match stride {
+            Some(-1..=1) => share,
+            _ => 1.5,
+        };
+        let mut saving = 0.0;
+        let is_outer = body.loops.contains(&var);
+        // Along an inner loop, what does not depend on the variable is hoisted whether it is vectorized or not.
+        let shared: VarSet =
+            if is_outer { self.reduction_vars.iter().fold(0, |set, &v| set | exprs.free(v)) } else { 0 };
+        for id in exprs.ids().filter(|&id| exprs.free(id) & (exprs.free(var) | shared) != 0) {
+            let vector = match &exprs[id] {
+                Expr::Load { address, .. } => access(exprs.stride(address, var)),
+                _ => share,
+            };
+            saving += self.trips(id) * self.scalar(id) * (1.0 - vector);
+        }
+        for store in body.stores.iter().filter(|_| is_outer) {
+            saving += self.outer_trips * (1.0 - access(Some(exprs.stride(&store.address, var)?)));
+        }
+        Some(saving)
+    }
+
+    /// Unrolls short bodies, for less loop overhead, and reductions, for independent sums.
+    fn lanes(&self, var: ExprId, cycles: u64) -> usize {
+        let exprs = &self.body.exprs;
+        let size: f64 = exprs.ids().filter(|&id| exprs.depends(id, var)).map(|id| self.scalar(id)).sum();
+        let totals = exprs
+            .ids()
+            .map(|id| if let Expr::Reduce(r) = &exprs[id] { r.inputs.len() } else { 0 })
+            .sum::<usize>();
+        let is_wide =
+            exprs.ids().any(|id| matches!(exprs[id], Expr::Apply(..)) && exprs.dtype(id).bytes() == 8);
+        let registers = match size {
+            _ if totals > 0 && size <= 24.0 => 4 / totals.next_power_of_two().min(4),
+            ..=8.0 => 4,
+            ..=80.0 if cycles > 1000 => 2,
+            _ => 1,
+        };
+        let unit = if is_wide && registers > 1 {
+            (self.target.vector_bytes / 8).max(4)
+        } else {
+            self.register_lanes(var)
+        };
+        (unit * registers).min(exprs.extent(var).next_power_of_two()).max(4)
+    }
+}

@@ -1,0 +1,230 @@
+//! Plans the nodes that are not kernels: loops, branches, calls, host calls and assertions.
+//!
+//! A region reaches its parameters, results and arena through slots of its own, so it is planned once
+//! and knows nothing of its caller's memory.
+
+use itertools::{Itertools, izip};
+use xlift_hlo::{Def, Func, Node, Op, Region, Result, Value};
+
+use super::arena::aligned;
+use super::block::Block;
+use super::buffers::Destination;
+use super::{HostSite, Place, Planner, Slot, Step};
+use crate::fusion::{base, updates_in_place};
+
+/// A node's regions, planned, and what it asks of the function around it.
+pub(super) struct Nested {
+    /// For each result, the operand whose memory it takes over.
+    pub updated: Vec<Option<usize>>,
+    pub temporary_bytes: usize,
+    regions: Regions,
+}
+
+enum Regions {
+    None,
+    Loop { test: Block, condition: Slot, body: Block, state: Vec<Slot>, next: Vec<Destination> },
+    Branches(Interface, Vec<Block>),
+    Callee(Callee),
+}
+
+#[derive(Clone)]
+struct Interface {
+    params: Vec<Slot>,
+    results: Vec<Destination>,
+}
+
+#[derive(Clone)]
+pub(super) struct Callee {
+    interface: Interface,
+    /// Its one step calls the shared code.
+    block: Block,
+}
+
+impl Nested {
+    /// Whether a result is the operand at the same position, untouched.
+    pub(super) fn passes_through(&self, result: usize) -> bool {
+        matches!(&self.regions, Regions::Loop { next, .. } if next[result] == Destination::Nowhere)
+    }
+}
+
+impl Planner<'_> {
+    pub(super) fn nested(&mut self, func: &Func, node: &Node) -> Result<Nested> {
+        let updated = (0..node.results.len()).map(|k| self.updated_operand(func, node, k)).collect_vec();
+        let (regions, temporary_bytes) = match &node.op {
+            Op::While { cond, body } => self.plan_loop(cond, body)?,
+            Op::Case(branches) => {
+                let params = updated.iter().map(|operand| operand.map(|operand| operand - 1));
+                let interface = self.interface(&branches[0], params);
+                let plan = |branch: &Region| self.block(branch, &interface.params, &interface.results);
+                let blocks: Vec<Block> = branches.iter().map(plan).try_collect()?;
+                let bytes = blocks.iter().map(|block| block.arena_bytes).max().unwrap_or(0);
+                (Regions::Branches(interface, blocks), bytes)
+            }
+            Op::Call(callee) => {
+                if !self.callees.contains_key(callee) {
+                    let interface = self.interface(callee, updated.iter().copied());
+                    let mut block = self.block(callee, &interface.params, &interface.results)?;
+                    let call = vec![Step::Call(self.plan.callees.len())];
+                    self.plan.callees.push(std::mem::replace(&mut block.steps, call));
+                    self.callees.insert(callee.clone(), Callee { interface, block });
+                }
+                let callee = self.callees[callee].clone();
+                let bytes = callee.block.arena_bytes;
+                (Regions::Callee(callee), bytes)
+            }
+            _ => (Regions::None, 0),
+        };
+        Ok(Nested { updated, temporary_bytes, regions })
+    }
+
+    fn interface(&mut self, region: &Func, updated: impl Iterator<Item = Option<usize>>) -> Interface {
+        let results = updated
+            .map(|param| param.map_or_else(|| Destination::Own(self.slot().into()), Destination::Param));
+        Interface { results: results.collect(), params: self.slots(region.params().len()) }
+    }
+
+    /// State that the body updates in place has one buffer. Other state has two, which swap after each trip.
+    fn plan_loop(&mut self, cond: &Region, body: &Region) -> Result<(Regions, usize)> {
+        let state = self.slots(body.params().len());
+        let aliases = self.aliases(body).to_vec();
+        let next = aliases.into_iter().enumerate().map(|(i, alias)| match alias {
+            _ if body.results()[i] == body.params()[i] => Destination::Nowhere,
+            Some(param) if param == i => Destination::Param(i),
+            _ => Destination::Own(self.slot().into()),
+        });
+        let next = next.collect_vec();
+        let spare = izip!(&next, body.param_types()).filter(|(to, _)| matches!(to, Destination::Own(_)));
+        let spare = spare.fold(aligned(1), |bytes, (_, ty)| aligned(bytes + ty.bytes()));
+        let condition = self.slot();
+        let test = self.block(cond, &state, &[Destination::Own(condition.into())])?;
+        let body = self.block(body, &state, &next)?;
+        let bytes = test.arena_bytes.max(body.arena_bytes) + spare;
+        Ok((Regions::Loop { test, condition, body, state, next }, bytes))
+    }
+
+    /// Each result that updates an operand starts as that operand, in `results`.
+    pub(super) fn nested_steps(
+        &mut self,
+        func: &Func,
+        node: &Node,
+        nested: Nested,
+        operands: &[Place],
+        results: &[Place],
+        temporary: Place,
+    ) -> Vec<Step> {
+        let mut steps = Vec::new();
+        match nested.regions {
+            Regions::Loop { test, condition, mut body, state, next } => {
+                let mut free = temporary.plus(test.arena_bytes.max(body.arena_bytes));
+                steps.extend([test.arena, body.arena].map(|arena| Step::Bind(arena, temporary)));
+                steps.push(Step::Bind(condition, free));
+                free = free.plus(aligned(1));
+                let mut afterwards = Vec::new();
+                for (slot, next, &home, &value) in izip!(state, next, results, &node.results) {
+                    steps.push(Step::Bind(slot, home));
+                    if let Destination::Own(spare) = next {
+                        let bytes = func.ty(value).bytes();
+                        steps.push(Step::Bind(spare.slot, free));
+                        free = free.plus(aligned(bytes));
+                        body.steps.push(Step::Swap(slot, spare.slot));
+                        afterwards.extend(self.copy(slot.into(), home, bytes).map(|copy| (slot, home, copy)));
+                    }
+                }
+                steps.push(Step::While { test: test.steps, condition: condition.into(), body: body.steps });
+                // All pairs have swapped equally often, so one test serves them all.
+                if let Some(&(slot, home, _)) = afterwards.first() {
+                    steps.push(Step::IfApart(
+                        slot.into(),
+                        home,
+                        afterwards.into_iter().map(|(.., copy)| copy).collect(),
+                    ));
+                }
+            }
+            Regions::Branches(interface, blocks) => {
+                steps.extend(interface.bind(&operands[1..], results));
+                let enter = |block: Block| [vec![Step::Bind(block.arena, temporary)], block.steps].concat();
+                steps.push(Step::Switch {
+                    index: operands[0],
+                    branches: blocks.into_iter().map(enter).collect(),
+                });
+            }
+            Regions::Callee(Callee { interface, block }) => {
+                steps.extend(interface.bind(operands, results));
+                steps.push(Step::Bind(block.arena, temporary));
+                steps.extend(block.steps);
+            }
+            Regions::None => steps.push(match &node.op {
+                Op::Host(call) => {
+                    let types = node.operands.iter().map(|&operand| func.ty(operand).clone()).collect();
+                    self.plan.host_calls.push(HostSite {
+                        call: (**call).clone(),
+                        operands: types,
+                        origin: node.origin.clone(),
+                    });
+                    Step::Host { site: self.plan.host_calls.len() - 1, buffers: [operands, results].concat() }
+                }
+                Op::Assert(message) => {
+                    self.plan.failures.push((message.clone(), node.origin.clone()));
+                    Step::Assert { condition: operands[0], failure: self.plan.failures.len() - 1 }
+                }
+                op => unreachable!("{} is a kernel", op.name()),
+            }),
+        }
+        steps
+    }
+
+    /// The operand that result `k` of a node is, or is an in-place update of.
+    fn updated_operand(&mut self, func: &Func, node: &Node, k: usize) -> Option<usize> {
+        match &node.op {
+            Op::While { .. } => Some(k),
+            Op::Call(callee) => self.aliases(callee)[k],
+            Op::Case(branches) => {
+                // One branch decides for all, so that no two results claim the same operand.
+                let branch =
+                    branches.iter().max_by_key(|branch| self.aliases(branch).iter().flatten().count())?;
+                self.aliases(branch)[k].map(|param| param + 1)
+            }
+            _ => updates_in_place(func, node).then_some(k),
+        }
+    }
+
+    fn aliases(&mut self, region: &Region) -> &[Option<usize>] {
+        if !self.aliases.contains_key(region) {
+            let mut taken = vec![false; region.params().len()];
+            let aliases = region.results().iter().map(|&result| {
+                self.source_param(region, result).filter(|&param| !std::mem::replace(&mut taken[param], true))
+            });
+            let aliases = aliases.collect();
+            self.aliases.insert(region.clone(), aliases);
+        }
+        &self.aliases[region]
+    }
+
+    fn source_param(&mut self, func: &Func, mut value: Value) -> Option<usize> {
+        loop {
+            value = base(func, value);
+            let node = match func.def(value) {
+                Def::Param(position) => return Some(position),
+                Def::Node(id) => &func.nodes()[id],
+            };
+            let k = value.index() - node.results[0].index();
+            value = node.operands[self.updated_operand(func, node, k)?];
+        }
+    }
+}
+
+impl Interface {
+    fn bind(&self, args: &[Place], results: &[Place]) -> Vec<Step> {
+        let mut args = args.to_vec();
+        let mut steps = Vec::new();
+        for (destination, &place) in self.results.iter().zip(results) {
+            match *destination {
+                Destination::Own(own) => steps.push(Step::Bind(own.slot, place)),
+                Destination::Param(position) => args[position] = place,
+                Destination::Nowhere => {}
+            }
+        }
+        steps.extend(self.params.iter().zip(args).map(|(&slot, place)| Step::Bind(slot, place)));
+        steps
+    }
+}

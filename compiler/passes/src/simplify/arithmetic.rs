@@ -1,0 +1,86 @@
+//! Rules for pointwise ops.
+
+use xlift_hlo::{Binary, DType, Dims, Number, Op, Result, Scalar, Tensor, Value, Values};
+
+use super::{Simplifier, replace};
+
+pub(super) fn identities(s: &mut Simplifier, op: &Op, operands: &[Value]) -> Result<Option<Values>> {
+    let Op::Map(op) = *op else { return Ok(None) };
+    let splat = |s: &Simplifier, x| s.uniform(x).and_then(|scalar| s.as_constant(scalar));
+    let same = match (op, operands) {
+        (Scalar::Convert(to) | Scalar::Bitcast(to), &[x]) if s.b.dtype(x) == to => x,
+        (Scalar::Select, &[_, x, y]) if x == y => x,
+        (Scalar::Select, &[condition, x, y]) => match splat(s, condition) {
+            Some(condition) if condition.bits(0) != 0 => x,
+            Some(_) => y,
+            None => return Ok(None),
+        },
+        (Scalar::Binary(op), &[x, y]) => match (splat(s, x), splat(s, y)) {
+            (_, Some(right)) if leaves_left(op, &right) => x,
+            (Some(left), _) if op.identity(left.dtype()).is_some() && leaves_left(op, &left) => y,
+            (_, Some(right)) => return cheaper(s, op, x, &right),
+            _ => return Ok(None),
+        },
+        _ => return Ok(None),
+    };
+    replace(Ok(same))
+}
+
+/// Whether `x op right` is always `x`.
+fn leaves_left(op: Binary, right: &Tensor) -> bool {
+    let dtype = right.dtype();
+    let neutral = match op {
+        // -0 + 0 is 0, so only -0 is neutral.
+        Binary::Add if dtype.is_float() => Some(Number::Float(-0.0)),
+        Binary::Div | Binary::Pow => Some(Number::Int(1)),
+        Binary::Sub | Binary::Shl | Binary::ShrLogical | Binary::ShrArithmetic => Some(Number::Int(0)),
+        _ => op.identity(dtype),
+    };
+    let is_exact =
+        |n: Number| !dtype.is_float() || Number::from_bits(dtype, n.to_bits(dtype)).to_f64() == n.to_f64();
+    neutral.is_some_and(|neutral| neutral.to_bits(dtype) == right.bits(0) && is_exact(neutral))
+}
+
+/// A square for a power of 2, and a product for a division by a power of two, which rounds alike.
+fn cheaper(s: &mut Simplifier, op: Binary, x: Value, right: &Tensor) -> Result<Option<Values>> {
+    let (DType::F32 | DType::F64, Number::Float(y)) = (right.dtype(), right.get(0)) else { return Ok(None) };
+    let is_power_of_two = y.to_bits() << 12 == 0 && (2f64.powi(-100)..2f64.powi(100)).contains(&y.abs());
+    let factor = match op {
+        Binary::Pow if y == 2.0 => x,
+        Binary::Div if is_power_of_two => {
+            let reciprocal = s.constant(Tensor::scalar(right.dtype(), y.recip()))?;
+            s.spread(reciprocal, &s.b.dims(x))?
+        }
+        _ => return Ok(None),
+    };
+    replace(s.op(Op::Map(Scalar::Binary(Binary::Mul)), &[x, factor]))
+}
+
+/// Computes on the small tensors when all operands are broadcast alike.
+pub(super) fn before_broadcast(s: &mut Simplifier, op: &Op, operands: &[Value]) -> Result<Option<Values>> {
+    let Op::Map(_) = op else { return Ok(None) };
+    let mut common = Dims::new();
+    let mut sources = Values::new();
+    for &operand in operands {
+        let source = s.inspect(operand, |op, from| match op {
+            Op::Broadcast { mapping, .. }
+                if mapping.is_empty() || common.is_empty() || common == *mapping =>
+            {
+                Some((from[0], mapping.clone()))
+            }
+            _ => None,
+        });
+        let Some((source, mapping)) = source else { return Ok(None) };
+        sources.push(source);
+        if !mapping.is_empty() {
+            common = mapping;
+        }
+    }
+    let dims = s.b.dims(operands[0]);
+    let small: Dims = common.iter().map(|&d| dims[d]).collect();
+    for source in &mut sources {
+        *source = s.spread(*source, &small)?;
+    }
+    let result = s.op(op.clone(), &sources)?;
+    replace(s.op(Op::Broadcast { dims, mapping: common }, &[result]))
+}

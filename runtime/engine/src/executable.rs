@@ -1,0 +1,229 @@
+//! A program compiled to native code, for one set of argument types.
+
+#![allow(unsafe_code)]
+
+use std::time::Instant;
+
+use itertools::Itertools;
+use xlift_codegen::driver::{self, Header};
+use xlift_codegen::kir::{FuncId, Unit};
+use xlift_codegen::{Isa, Jit};
+use xlift_hlo::{Bytes, Error, Func, Module, Origin, Result, Tensor, Type, ensure};
+use xlift_library::Prepared;
+use xlift_passes::plan::{Plan, Step};
+
+use crate::crew::{Lease, parallel_for};
+use crate::host::{Callbacks, Clock, Host, call_host};
+use crate::memory::Block;
+use crate::{Options, pipeline};
+
+/// Native code. Any number of threads may run it at once.
+pub struct Executable {
+    plan: Plan,
+    params: Vec<Type>,
+    results: Vec<Type>,
+    routines: Vec<Option<Prepared>>,
+    isa: Isa,
+    workers: usize,
+    code: Code,
+}
+
+struct Code {
+    jit: Jit,
+    entry: FuncId,
+}
+
+/// Where one step of a program spends its time, in one run.
+#[derive(Clone, Debug)]
+pub struct KernelProfile {
+    pub name: String,
+    /// The source of the last op of each kernel in the step.
+    pub origins: Vec<Origin>,
+    pub seconds: f64,
+    pub flops: f64,
+}
+
+impl Executable {
+    /// Compiles a module, sharded or not, to take and return whole tensors.
+    pub fn compile(module: &Module, options: &Options) -> Result<Self> {
+        Self::compile_func(&*pipeline::unshard(module, options)?, options)
+    }
+
+    /// Compiles a function that has no sharding ops.
+    pub fn compile_func(func: &Func, options: &Options) -> Result<Self> {
+        let isa = options.isa()?;
+        Self::from_plan(pipeline::plan(func, &isa.target(), options, &mut |_, _| {})?, isa, options)
+    }
+
+    pub(crate) fn from_plan(plan: Plan, isa: Isa, options: &Options) -> Result<Self> {
+        let unit = Unit::new();
+        let entry = driver::emit(&plan, &unit);
+        let types = |slots: &[(_, Type)]| slots.iter().map(|(_, ty)| ty.clone()).collect();
+        Ok(Self {
+            params: types(&plan.params),
+            results: types(&plan.results),
+            routines: crate::host::prepare(&plan.host_calls),
+            workers: if any_step(&plan, &|step| matches!(step, Step::Run(run) if run.parallel)) {
+                options.workers()?
+            } else {
+                1
+            },
+            code: Code { jit: Jit::compile(unit, &isa)?, entry },
+            plan,
+            isa,
+        })
+    }
+
+    pub fn params(&self) -> &[Type] {
+        &self.params
+    }
+
+    pub fn results(&self) -> &[Type] {
+        &self.results
+    }
+
+    /// The memory that a run needs beside its arguments, constants and results.
+    pub fn working_bytes(&self) -> usize {
+        let scratch = self.plan.scratch_bytes.saturating_mul(self.workers);
+        self.plan.arena_bytes.saturating_add(scratch).saturating_add(driver::frame_bytes(&self.plan))
+    }
+
+    /// The float operations of a run, if each loop and branch ran once.
+    pub fn flops(&self) -> f64 {
+        self.plan.steps.iter().map(|step| self.step_flops(step)).sum()
+    }
+
+    fn step_flops(&self, step: &Step) -> f64 {
+        match step {
+            Step::Run(run) => {
+                run.stages.iter().map(|stage| self.plan.kernels[stage.kernel].work().flops).sum()
+            }
+            Step::Call(callee) => self.plan.callees[*callee].iter().map(|step| self.step_flops(step)).sum(),
+            _ => step.nested().flatten().map(|step| self.step_flops(step)).sum(),
+        }
+    }
+
+    pub fn run(&self, args: &[Tensor]) -> Result<Vec<Tensor>> {
+        self.run_with(args, &no_callbacks)
+    }
+
+    /// Runs a program that calls back to its host.
+    pub fn run_with(&self, args: &[Tensor], callbacks: Callbacks) -> Result<Vec<Tensor>> {
+        self.execute(&self.code, args, callbacks, None)
+    }
+
+    /// Times each step, as a mean over `runs` runs, in program order.
+    pub fn profile(&self, args: &[Tensor], runs: usize) -> Result<Vec<KernelProfile>> {
+        let unit = Unit::new();
+        let (entry, steps) = driver::emit_profiled(&self.plan, &unit);
+        let code = Code { jit: Jit::compile(unit, &self.isa)?, entry };
+        let mut clock = Clock { last_mark: Instant::now(), steps: vec![(0.0, 0); steps.len()] };
+        for _ in 0..runs {
+            self.execute(&code, args, &no_callbacks, Some(&mut clock))?;
+        }
+        let describe = |(step, (seconds, times)): (&Step, (f64, u64))| {
+            let (name, origins) = match step {
+                Step::Run(run) => {
+                    let mut names = run
+                        .stages
+                        .iter()
+                        .map(|stage| format!("{} {}", stage.op, self.plan.kernels[stage.kernel].name()));
+                    (names.join(" + "), run.stages.iter().map(|stage| stage.origin.clone()).collect())
+                }
+                Step::Host { site, .. } => {
+                    let site = &self.plan.host_calls[*site];
+                    (site.call.routine.name().into(), vec![site.origin.clone()])
+                }
+                _ => Default::default(),
+            };
+            KernelProfile {
+                name,
+                origins,
+                seconds: seconds / runs as f64,
+                flops: self.step_flops(step) * times as f64 / runs as f64,
+            }
+        };
+        Ok(steps.iter().zip(clock.steps).map(describe).collect())
+    }
+
+    fn execute(
+        &self,
+        code: &Code,
+        args: &[Tensor],
+        callbacks: Callbacks,
+        mut clock: Option<&mut Clock>,
+    ) -> Result<Vec<Tensor>> {
+        let plan = &self.plan;
+        ensure!(
+            args.len() == self.params.len(),
+            "the program takes {} arguments, not {}",
+            self.params.len(),
+            args.len()
+        );
+        for (k, (arg, ty)) in args.iter().zip(&self.params).enumerate() {
+            ensure!(arg.ty() == ty, "argument {k} is {}, but the program was compiled for {ty}", arg.ty());
+        }
+        let mut results: Vec<Block> = self.results.iter().map(|ty| Block::new(ty.bytes())).try_collect()?;
+        let mut memory = Block::new(self.working_bytes())?;
+        let arena = memory.as_mut_ptr();
+        let scratch = arena.wrapping_add(plan.arena_bytes);
+        let frame = scratch.wrapping_add(plan.scratch_bytes * self.workers);
+        let lease = (self.workers > 1).then(|| Lease::new(self.workers));
+        clock.iter_mut().for_each(|clock| clock.last_mark = Instant::now());
+        let mut host =
+            Host { sites: &plan.host_calls, routines: &self.routines, callbacks, error: None, clock };
+        let header = Header {
+            parallel_for: parallel_for as *const () as usize,
+            threads: lease.as_ref().map_or(0, |lease| std::ptr::from_ref(lease) as usize),
+            call_host: call_host as *const () as usize,
+            host: &raw mut host as usize,
+            scratch: scratch as usize,
+        };
+        let tensors = plan
+            .params
+            .iter()
+            .map(|(slot, _)| slot)
+            .zip(args)
+            .chain(plan.constants.iter().map(|(slot, t)| (slot, t)));
+        let pointers = (tensors.map(|(slot, tensor)| (slot, tensor.bytes().as_ptr().cast_mut())))
+            .chain(plan.results.iter().zip(&mut results).map(|((slot, _), block)| (slot, block.as_mut_ptr())))
+            .chain([(&plan.arena, arena)]);
+
+        // SAFETY: `working_bytes` left room for the frame at a multiple of 64 bytes. `code` was compiled from
+        // `plan` and is still mapped. Each slot points to a live buffer of the type that the plan expects, as
+        // checked above, and the plan writes only to the results and to `memory`, which this call owns.
+        let status = unsafe {
+            frame.cast::<Header>().write(header);
+            pointers.for_each(|(&slot, pointer)| {
+                frame.add(driver::slot_offset(slot)).cast::<*mut u8>().write(pointer)
+            });
+            code.jit.call(code.entry, &[frame as usize]) as i32
+        };
+        if let Some(error) = host.error {
+            return Err(error);
+        }
+        if status != 0 {
+            let (message, origin) = &plan.failures[status as usize - 1];
+            return Err(Error::new(&**message).at(origin));
+        }
+        self.results
+            .iter()
+            .zip(results)
+            .map(|(ty, block)| Tensor::from_bytes(ty.clone(), Bytes::from_owner(block)))
+            .collect()
+    }
+}
+
+fn any_step(plan: &Plan, test: &dyn Fn(&Step) -> bool) -> bool {
+    fn within(steps: &[Step], test: &dyn Fn(&Step) -> bool) -> bool {
+        steps.iter().any(|step| test(step) || step.nested().any(|steps| within(steps, test)))
+    }
+    plan.callees.iter().chain([&plan.steps]).any(|steps| within(steps, test))
+}
+
+fn no_callbacks(id: u64, _: &[Tensor]) -> Result<Vec<Tensor>> {
+    Err(Error::new(format!(
+        "the program calls back to its host (callback {id}), and nothing here can answer"
+    ))
+    .help("run it from JAX, or remove the callback or debug print before exporting it"))
+}

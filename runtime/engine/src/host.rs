@@ -1,0 +1,89 @@
+//! Answers the calls that generated code makes to its host: library routines, callbacks and profile marks.
+
+#![allow(unsafe_code)]
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::time::Instant;
+
+use xlift_hlo::{Bytes, Error, Result, Routine, Tensor, ensure};
+use xlift_library::Prepared;
+use xlift_passes::plan::HostSite;
+
+/// Runs the callback of this number on these operands.
+pub type Callbacks<'a> = &'a dyn Fn(u64, &[Tensor]) -> Result<Vec<Tensor>>;
+
+/// The state of one run.
+pub(crate) struct Host<'a> {
+    pub sites: &'a [HostSite],
+    /// For each site that is not a callback.
+    pub routines: &'a [Option<Prepared>],
+    pub callbacks: Callbacks<'a>,
+    /// Why the run is stopping.
+    pub error: Option<Error>,
+    pub clock: Option<&'a mut Clock>,
+}
+
+/// The time and the number of runs of each step of a profiled driver.
+pub(crate) struct Clock {
+    pub last_mark: Instant,
+    pub steps: Vec<(f64, u64)>,
+}
+
+pub(crate) fn prepare(sites: &[HostSite]) -> Vec<Option<Prepared>> {
+    sites.iter().map(|site| crate::library::describe(&site.call, &site.operands).map(Prepared::new)).collect()
+}
+
+/// # Safety
+/// `buffers` must point to the operands and then the results of that site, each valid for its type.
+pub(crate) unsafe extern "C" fn call_host(host: &mut Host, site: i64, buffers: *const *mut u8) -> i32 {
+    let Ok(site) = usize::try_from(site) else {
+        if let Some(clock) = &mut host.clock {
+            let (seconds, runs) = &mut clock.steps[!site as usize];
+            (*seconds, *runs) = (*seconds + clock.last_mark.elapsed().as_secs_f64(), *runs + 1);
+            clock.last_mark = Instant::now();
+        }
+        return 0;
+    };
+    // SAFETY: the caller vouches for the buffers, and each routine was prepared for its site's types.
+    let outcome = catch_unwind(AssertUnwindSafe(|| unsafe {
+        match &host.routines[site] {
+            Some(routine) => {
+                routine.call(buffers);
+                Ok(())
+            }
+            None => call_back(&host.sites[site], host.callbacks, buffers),
+        }
+    }));
+    let outcome = outcome.unwrap_or_else(|_| Err(Error::new("a call to the host panicked")));
+    host.error = outcome.err().map(|error| error.at(&host.sites[site].origin));
+    host.error.is_some().into()
+}
+
+/// # Safety
+/// As for [`call_host`].
+unsafe fn call_back(site: &HostSite, callbacks: Callbacks, buffers: *const *mut u8) -> Result<()> {
+    let Routine::Callback { id, .. } = site.call.routine else {
+        unreachable!("the library runs all other routines")
+    };
+    let operands = site.operands.iter().enumerate().map(|(k, ty)| {
+        // SAFETY: the caller vouches for this operand.
+        let bytes = unsafe { std::slice::from_raw_parts(*buffers.add(k), ty.bytes()) };
+        Tensor::from_bytes(ty.clone(), Bytes::copy_of(bytes))
+    });
+    let results = callbacks(id, &operands.collect::<Result<Vec<_>>>()?)?;
+    let types: Vec<_> = results.iter().map(|result| result.ty().clone()).collect();
+    let list = |types: &[_]| itertools::join(types, ", ");
+    ensure!(
+        types == site.call.results,
+        "a callback returned ({}), not ({})",
+        list(&types),
+        list(&site.call.results)
+    );
+    for (k, result) in results.iter().enumerate() {
+        // SAFETY: the caller vouches for this result's buffer, and the tensor was just seen to have its type.
+        unsafe {
+            (*buffers.add(site.operands.len() + k)).copy_from(result.bytes().as_ptr(), result.bytes().len())
+        };
+    }
+    Ok(())
+}

@@ -1,0 +1,37 @@
+//! What a caller can choose about how a program is compiled and run.
+
+use std::num::NonZero;
+use std::sync::LazyLock;
+
+use xlift_codegen::Isa;
+use xlift_hlo::{Result, ensure};
+
+/// Well above the cores of any one machine.
+const MAX_THREADS: usize = 4096;
+
+#[derive(Clone, Default)]
+pub struct Options {
+    /// The most threads that one run uses. The default is the cores that the process may use.
+    pub threads: Option<usize>,
+    /// The number of shards. The default is that of the program's annotations, or 1.
+    pub shards: Option<usize>,
+    /// The instructions to use. The default is the host's, unless `XLIFT_ISA` says otherwise.
+    pub isa: Option<Isa>,
+}
+
+impl Options {
+    pub(crate) fn workers(&self) -> Result<usize> {
+        static CORES: LazyLock<usize> =
+            LazyLock::new(|| std::thread::available_parallelism().map_or(1, NonZero::get));
+        let workers = self.threads.unwrap_or_else(|| *CORES);
+        ensure!(
+            (1..=MAX_THREADS).contains(&workers),
+            "the number of threads must be from 1 to {MAX_THREADS}, not {workers}"
+        );
+        Ok(workers)
+    }
+
+    pub(crate) fn isa(&self) -> Result<Isa> {
+        self.isa.clone().map_or_else(Isa::host, Ok)
+    }
+}
