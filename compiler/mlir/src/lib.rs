@@ -17,13 +17,14 @@
 
 mod bytecode;
 mod cases;
+mod check;
 mod import;
 pub mod ir;
 mod program;
 mod text;
 
 pub use cases::{Case, cases};
-pub use import::{Check, Tolerance};
+pub use check::{Check, Tolerance};
 pub use program::{Port, Program};
 
 /// Whether a file is MLIR bytecode, or a `jax.export` artifact around some.

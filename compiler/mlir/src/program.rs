@@ -6,8 +6,9 @@ use itertools::Itertools;
 use rustc_hash::FxHashMap;
 use xlift_hlo::{DType, Error, Module, Origin, Result, Type, bail, ensure};
 
+use crate::Check;
 use crate::bytecode::Artifact;
-use crate::import::{Check, import};
+use crate::import::import;
 use crate::ir::{Attribute, Block, Dictionary, Document, Operation, Ty, TyKind};
 
 /// A StableHLO program, which can be imported for any input types that fit its parameters.

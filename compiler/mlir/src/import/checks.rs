@@ -1,27 +1,11 @@
 //! The checks of StableHLO's test programs, as ops and as custom calls.
 
-use xlift_hlo::{DType, HostCall, Op, Origin, Result, Routine, Values};
+use xlift_hlo::{DType, HostCall, Op, Result, Routine, Values};
 
 use super::site::Site;
 use super::{Importer, tensor};
 use crate::ir::Attribute;
-
-/// A program's claim that a tensor is close to an expected one.
-#[derive(Clone, Debug)]
-pub struct Check {
-    pub tolerance: Tolerance,
-    pub origin: Origin,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Tolerance {
-    /// Equal as numbers, so a NaN never passes.
-    Exact,
-    /// At most this far apart, or both NaN.
-    Absolute(f64),
-    /// This many floats apart, or both NaN.
-    Ulps { min: u64, max: u64 },
-}
+use crate::{Check, Tolerance};
 
 impl<'p, 'a> Importer<'p, 'a> {
     pub(super) fn check(&mut self, site: &Site<'_, 'p, 'a>, name: &str) -> Result<Values> {

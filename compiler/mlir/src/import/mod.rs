@@ -25,12 +25,11 @@ use xlift_hlo::{
     Builder, Error, Func, Module, Op, Region, Result, Tensor, Type, Value, Values, bail, ensure,
 };
 
-pub use self::checks::{Check, Tolerance};
 use self::collective::Grid;
 use self::site::Site;
-use crate::Program;
 use crate::ir::{Block, Elements, MAX_NESTING, Operation, Ty, ValueId};
 use crate::program::{Function, Source};
+use crate::{Check, Program};
 
 /// How many values an import may handle beyond a multiple of the file's own. Specializing and
 /// inlining could otherwise take time exponential in the depth of calls.
