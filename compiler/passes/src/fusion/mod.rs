@@ -149,7 +149,8 @@ fn claimed(func: &Func, claim: Claim, target: &Target) -> Single {
     };
     let input_rows = inputs.iter().enumerate().map(rows_of).collect();
     let node = absorbed.into_iter().min().expect("a claim absorbs its own node");
-    let fusion = Fusion { kernel, inputs, outputs: outputs.into(), updated: Values::new(), node };
+    let outputs = outputs.into_iter().map(|output| base(func, output)).collect();
+    let fusion = Fusion { kernel, inputs, outputs, updated: Values::new(), node };
     Single { fusion: Some(fusion), node, input_rows, max_rows: by_rows.first().map_or(1, |&(rows, _)| rows) }
 }
 
