@@ -10,6 +10,8 @@ mod access;
 mod finish;
 mod indices;
 mod pack;
+#[cfg(test)]
+mod tests;
 mod tile;
 
 use xlift_passes::contraction::{Contraction, Layout, OUT, Schedule, Scratch, WorkUnit, count};

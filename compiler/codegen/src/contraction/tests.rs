@@ -1,0 +1,326 @@
+//! Runs each contraction's kernel on the evaluator's values, and compares its result with the evaluator's.
+//!
+//! Elements are small integers, so every sum is exact in any order.
+
+#![allow(unsafe_code)]
+
+use crate::kernel::KernelCall;
+use crate::kir::{Ty, Unit};
+use crate::{Isa, Jit, contraction};
+use memmap2::MmapMut;
+use xlift_hlo::{
+    Builder, ConvDims, ConvLayout, DType, DotDims, Func, Op, Result, SliceDim, Tensor, Type, Value, ValueMap,
+    WindowDim, evaluate, evaluate_op,
+};
+use xlift_passes::contraction::{Contraction, claim, prepare};
+use xlift_passes::{Claim, Kernel, Target, Uses};
+
+/// A small deterministic source of test cases.
+struct Dice(u64);
+
+impl Dice {
+    fn below(&mut self, bound: usize) -> usize {
+        self.0 = self.0.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
+        (self.0 >> 33) as usize % bound
+    }
+
+    fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
+        choices[self.below(choices.len())]
+    }
+
+    fn permutation(&mut self, size: usize) -> Vec<usize> {
+        let mut order: Vec<_> = (0..size).collect();
+        (1..size).for_each(|i| order.swap(i, self.below(i + 1)));
+        order
+    }
+}
+
+/// Bytes that touch an unmapped page at one end, so that a stray access there faults.
+struct Fenced {
+    map: MmapMut,
+    range: std::ops::Range<usize>,
+}
+
+impl Fenced {
+    fn new(bytes: &[u8], at_end: bool) -> Self {
+        const PAGE: usize = 1 << 16;
+        unsafe extern "C" {
+            fn mprotect(address: *mut u8, length: usize, protection: i32) -> i32;
+        }
+        let end = PAGE + bytes.len().next_multiple_of(PAGE);
+        let mut map = MmapMut::map_anon(end + PAGE).unwrap();
+        for fence in [0, end] {
+            // SAFETY: the page is part of `map`, and nothing refers to it again.
+            assert_eq!(unsafe { mprotect(map[fence..].as_mut_ptr(), PAGE, 0) }, 0);
+        }
+        let start = if at_end { end - bytes.len() } else { PAGE };
+        map[start..][..bytes.len()].copy_from_slice(bytes);
+        Self { map, range: start..start + bytes.len() }
+    }
+
+    fn bytes(&mut self) -> &mut [u8] {
+        &mut self.map[self.range.clone()]
+    }
+}
+
+/// Runs a kernel in uneven ranges of units, from the last to the first.
+fn run(kernel: &Contraction, claim: &Claim, values: &ValueMap<Option<Tensor>>, isa: &Isa, dice: &mut Dice) {
+    let value = |value: Value| values[value].as_ref().unwrap();
+    let (work, expected, at_end) = (kernel.work(), value(claim.outputs[0]), dice.below(4) > 0);
+    let mut buffers: Vec<_> =
+        claim.inputs.iter().map(|x| Fenced::new(value(x.value).bytes(), at_end)).collect();
+    buffers.push(Fenced::new(&vec![0x5a; expected.bytes().len()], at_end));
+    let mut scratch = Fenced::new(&vec![0xff; work.scratch], true);
+    let mut pointers: Vec<_> =
+        buffers.iter_mut().map(|buffer| buffer.bytes().as_mut_ptr() as usize).collect();
+    pointers.iter_mut().zip(&claim.inputs).for_each(|(pointer, input)| *pointer += input.offset);
+
+    let unit = Unit::new();
+    let function = unit.function(&kernel.name(), &[Ty::I64; 4], None, |b, args| {
+        let pointers = (0..pointers.len()).map(|i| b.load(Ty::I64, b.index(args[0], i, 8))).collect();
+        contraction::emit(kernel, &KernelCall { pointers, lo: args[1], hi: args[2], scratch: args[3] }, b);
+    });
+    let jit = Jit::compile(unit, isa).unwrap();
+    let mut hi = work.units;
+    while hi > 0 {
+        let lo = dice.below(hi) / work.granule * work.granule;
+        // SAFETY: the buffers have the types that the claim is for, and the scratch has the size it asks.
+        unsafe {
+            jit.call(function, &[pointers.as_ptr() as usize, lo, hi, scratch.bytes().as_mut_ptr() as usize])
+        };
+        hi = lo;
+    }
+    let bytes = xlift_hlo::Bytes::copy_of(buffers.last_mut().unwrap().bytes());
+    assert!(same(&Tensor::from_bytes(expected.ty().clone(), bytes).unwrap(), expected), "{kernel:#?}");
+}
+
+fn same(a: &Tensor, b: &Tensor) -> bool {
+    a.ty() == b.ty() && a.numbers().zip(b.numbers()).all(|(x, y)| x.to_f64() == y.to_f64())
+}
+
+/// Checks `prepare` and every kernel on one instruction set, and returns the kernels.
+fn check(dice: &mut Dice, build: impl FnOnce(&Builder, &mut Dice) -> Result<Value>) -> Vec<Contraction> {
+    let b = Builder::new();
+    let result = build(&b, dice).unwrap();
+    let original = b.finish(&[result]);
+    let element = |dice: &mut Dice, dtype: DType| match dtype {
+        _ if dtype.is_float() => dice.below(7) as i64 - 3,
+        _ => dtype.integer_range().0.max(-128) as i64 + dice.below(1 << dtype.bits().min(8)) as i64,
+    };
+    let args: Vec<_> =
+        original.param_types().map(|ty| Tensor::from_fn(ty.clone(), |_| element(dice, ty.dtype))).collect();
+
+    let isas = Isa::all_on_host();
+    let isa = &isas[dice.below(2 * isas.len()).saturating_sub(isas.len())];
+    // Tiny caches make small products take several blocks.
+    let tiny = Target { l1: 2 << 10, l2: 8 << 10, ..isa.target() };
+    let target = dice.pick(&[isa.target(), tiny]);
+    let fixed = dice.below(4);
+    let is_fixed = |value| {
+        let is_operand =
+            |node: &xlift_hlo::Node| is_contraction(&node.op) && node.operands.get(fixed) == Some(&value);
+        original.nodes().iter().any(is_operand)
+    };
+    let prepared = prepare(&original, &is_fixed, &target).unwrap();
+    let func = prepared.as_ref().unwrap_or(&original);
+    let values = all_values(func, &args);
+    if prepared.is_some() {
+        assert!(same(values[func.results()[0]].as_ref().unwrap(), &evaluate(&original, &args).unwrap()[0]));
+    }
+
+    let (uses, mut taken, mut kernels) = (Uses::new(func), vec![false; func.nodes().len()], Vec::new());
+    for id in (0..func.nodes().len()).filter(|&id| is_contraction(&func.nodes()[id].op)) {
+        let Some(claim) = claim(func, id, &uses, &taken, &target) else { continue };
+        claim.absorbed.iter().for_each(|&id| taken[id] = true);
+        #[allow(irrefutable_let_patterns)]
+        let Kernel::Contraction(kernel) = &claim.kernel else { unreachable!() };
+        let dims = func.dims(claim.outputs[0]);
+        let by_rows = kernel.by_rows(dims[..dice.below(dims.len() + 1)].iter().product(), &target);
+        run(&by_rows.filter(|_| dice.below(3) == 0).unwrap_or(*kernel.clone()), &claim, &values, isa, dice);
+        kernels.push(*kernel.clone());
+    }
+    kernels
+}
+
+fn is_contraction(op: &Op) -> bool {
+    matches!(op, Op::Dot { .. } | Op::Convolution { .. })
+}
+
+fn all_values(func: &Func, args: &[Tensor]) -> ValueMap<Option<Tensor>> {
+    let mut values = ValueMap::new(func, None);
+    func.params().iter().zip(args).for_each(|(&param, arg)| values[param] = Some(arg.clone()));
+    for node in func.nodes() {
+        let operands: Vec<_> = node.operands.iter().map(|&x| values[x].as_ref().unwrap()).collect();
+        let result = evaluate_op(&node.op, &operands, &[func.ty(node.results[0]).clone()]).unwrap().pop();
+        values[node.results[0]] = result;
+    }
+    values
+}
+
+/// Checks random cases, most of which must be claimed.
+fn check_many(seed: u64, build: impl Fn(&Builder, &mut Dice) -> Result<Value>) {
+    let cases = std::env::var("XLIFT_CASES").map_or(150, |cases| cases.parse().unwrap());
+    let claimed = (0..cases).filter(|case| !check(&mut Dice(seed << 32 | case), &build).is_empty()).count();
+    assert!(claimed as u64 > cases / 2, "only {claimed} of {cases} were claimed");
+}
+
+/// The types of the operands and of the result.
+fn dtypes(dice: &mut Dice) -> [DType; 3] {
+    use DType::*;
+    let rare =
+        [[BF16; 3], [F16, F16, F32], [F32, I8, F32], [U8, I8, I32], [I16, I16, I32], [I32; 3], [I4, I4, I8]];
+    let rare = dice.pick(&rare);
+    dice.pick(&[[F32; 3], [F32; 3], [F32; 3], [F64; 3], [I8, I8, I32], rare, rare])
+}
+
+/// A parameter, perhaps behind a view.
+fn operand(b: &Builder, dice: &mut Dice, dtype: DType, dims: &[usize]) -> Result<Value> {
+    let d = dice.below(dims.len());
+    let with = |size: usize| b.param(Type::new(dtype, &[&dims[..d], &[size], &dims[d + 1..]].concat()));
+    match dice.below(12) {
+        0 => b.reverse(with(dims[d]), &[d]),
+        1 => b.slice_dim(with(2 * dims[d] + 1), d, SliceDim { start: 1, limit: 2 * dims[d], stride: 2 }),
+        2 => b.broadcast_to(with(1), dims),
+        3 => {
+            let reversed: Vec<_> = dims.iter().rev().copied().collect();
+            let order: Vec<_> = (0..dims.len()).rev().collect();
+            b.reshape(b.transpose(b.param(Type::new(dtype, dice.pick(&[dims, &reversed]))), &order)?, dims)
+        }
+        _ => Ok(with(dims[d])),
+    }
+}
+
+fn epilogue(b: &Builder, dice: &mut Dice, mut x: Value) -> Result<Value> {
+    for _ in 0..dice.below(4) {
+        let ty = b.ty(x);
+        x = match dice.below(5) {
+            // Narrow floats may keep more digits in a kernel than in the evaluator.
+            _ if ty.rank() == 0 || ty.dtype.bits() < 32 => x,
+            0 => b.transpose(x, &dice.permutation(ty.rank()))?,
+            1 => b.max(b.add(x, x)?, b.scalar_like(x, 0))?,
+            2 => {
+                let d = dice.below(ty.rank());
+                b.add(x, b.broadcast(b.param(ty.with_dims(&ty.dims[d..=d])), &ty.dims, &[d])?)?
+            }
+            3 => {
+                b.select(operand(b, dice, DType::Bool, &ty.dims)?, x, operand(b, dice, ty.dtype, &ty.dims)?)?
+            }
+            _ => b.convert(x, dice.pick(&[DType::F64, DType::F16, DType::I8]))?,
+        };
+    }
+    Ok(x)
+}
+
+/// A dot with the given sizes of batch, left, right and contracting dimensions, in a random order.
+fn dot(b: &Builder, dice: &mut Dice, [batch, left, right, depth]: [&[usize]; 4]) -> Result<Value> {
+    let [lhs_dtype, rhs_dtype, dtype] = dtypes(dice);
+    let mut side = |dtype: DType, free: &[usize]| -> Result<_> {
+        let sizes = [batch, depth, free].concat();
+        let (places, mut dims) = (dice.permutation(sizes.len()), sizes.clone());
+        places.iter().zip(sizes).for_each(|(&place, size)| dims[place] = size);
+        let (batch, rest) = places.split_at(batch.len());
+        Ok((operand(b, dice, dtype, &dims)?, batch.into(), rest[..depth.len()].into()))
+    };
+    let (lhs, lhs_batch, lhs_contracting) = side(lhs_dtype, left)?;
+    let (rhs, rhs_batch, rhs_contracting) = side(rhs_dtype, right)?;
+    let dims = DotDims { lhs_batch, rhs_batch, lhs_contracting, rhs_contracting }.into();
+    epilogue(b, dice, b.op(Op::Dot { dims, dtype }, &[lhs, rhs])?)
+}
+
+#[test]
+fn matrix_products() {
+    check_many(1, |b, dice| {
+        let sizes = [(); 3].map(|()| [dice.pick(&[1, 2, 3, 5, 8, 12, 16, 17, 24, 31, 48, 70, 97])]);
+        dot(b, dice, [&[], &sizes[0], &sizes[1], &sizes[2]])
+    });
+}
+
+#[test]
+fn products_of_many_dimensions() {
+    check_many(2, |b, dice| {
+        let mut sizes = |most: usize| -> Vec<usize> {
+            (0..1 + dice.below(most)).map(|i| dice.pick(&[1, 2, 3, 4, 6, 9, 16, 20][..8 - 3 * i])).collect()
+        };
+        let [batch, left, right, depth] = [1, 2, 2, 2].map(&mut sizes);
+        dot(b, dice, [&[batch[0].min(9)], &left, &right, &depth])
+    });
+}
+
+#[test]
+fn deep_sums_become_batches() {
+    for (seed, depth) in [(1, 8192), (2, 8191), (3, 9000)] {
+        let kernels = check(&mut Dice(seed), |b, _| {
+            let [lhs, rhs] = [[depth, 4], [depth, 9]].map(|dims| b.param(Type::new(DType::F32, &dims)));
+            b.dot(lhs, rhs, DotDims::contracting(0, 0))
+        });
+        assert_eq!(
+            xlift_passes::contraction::count(&kernels[0].layout.batch),
+            if depth == 8191 { 4 } else { 8 }
+        );
+    }
+}
+
+fn convolution(b: &Builder, dice: &mut Dice, inputs: usize, sizes: &[usize]) -> Result<Value> {
+    let [lhs_dtype, rhs_dtype, dtype] = dtypes(dice);
+    let groups = if inputs == 1 { dice.pick(&[1, 8, 20]) } else { dice.pick(&[1, 1, 1, 2]) };
+    let (feature_groups, batch_groups) = dice.pick(&[(groups, 1), (groups, 1), (1, groups)]);
+    let outputs = if groups > 2 { dice.pick(&[1, 1, 2]) } else { dice.pick(&[1, 5, 8, 16]) };
+    let window: Vec<_> = sizes
+        .iter()
+        .map(|_| WindowDim {
+            size: dice.pick(&[1, 2, 3, 3]),
+            stride: dice.pick(&[1, 1, 2, 3]),
+            low: dice.pick(&[0, 0, 1, 2, -1]),
+            high: dice.pick(&[0, 0, 1, 2, -1]),
+            base_dilation: dice.pick(&[1, 1, 1, 1, 2, 3]),
+            dilation: dice.pick(&[1, 1, 1, 2]),
+        })
+        .collect();
+    let is_usual = dice.below(2) == 0;
+    let mut layout = |sizes: Vec<usize>, usual: [usize; 2]| {
+        let spatial = (0..sizes.len()).filter(|d| !usual.contains(d));
+        let places =
+            if is_usual { usual.into_iter().chain(spatial).collect() } else { dice.permutation(sizes.len()) };
+        let mut dims = sizes.clone();
+        places.iter().zip(sizes).for_each(|(&place, size)| dims[place] = size);
+        (ConvLayout { batch: places[0], feature: places[1], spatial: places[2..].into() }, dims)
+    };
+    let last = sizes.len() + 1;
+    let (input, input_dims) =
+        layout([&[2 * batch_groups, inputs * feature_groups], sizes].concat(), [0, last]);
+    let taps = window.iter().map(|window| window.size);
+    let (kernel, kernel_dims) =
+        layout([outputs * groups, inputs].into_iter().chain(taps).collect(), [last, last - 1]);
+    let output = layout(input_dims.clone(), [0, last]).0;
+    let operands = [operand(b, dice, lhs_dtype, &input_dims)?, operand(b, dice, rhs_dtype, &kernel_dims)?];
+    let dims = ConvDims { input, kernel, output, window, feature_groups, batch_groups }.into();
+    epilogue(b, dice, b.op(Op::Convolution { dims, dtype }, &operands)?)
+}
+
+#[test]
+fn convolutions() {
+    check_many(3, |b, dice| {
+        let inputs = dice.pick(&[1, 1, 3, 4, 10]);
+        let sizes = dice.pick::<&[usize]>(&[&[37], &[7, 10], &[9, 8], &[7, 7, 7]]);
+        convolution(b, dice, if sizes.len() == 3 { inputs.min(3) } else { inputs }, sizes)
+    });
+}
+
+#[test]
+fn a_deep_kernel_gradient_is_split_by_its_batch() {
+    let kernels = check(&mut Dice(4), |b, _| {
+        let [x, dy] = [[12, 20, 20, 1], [12, 20, 20, 8]].map(|dims| b.param(Type::new(DType::F32, &dims)));
+        let layout =
+            |batch, feature, spatial: [usize; 2]| ConvLayout { batch, feature, spatial: spatial[..].into() };
+        let dims = ConvDims {
+            input: layout(3, 0, [1, 2]),
+            kernel: layout(3, 0, [1, 2]),
+            output: layout(2, 3, [0, 1]),
+            window: vec![WindowDim { size: 20, low: 1, high: 1, ..WindowDim::UNIT }; 2],
+            feature_groups: 1,
+            batch_groups: 1,
+        };
+        b.op(Op::Convolution { dims: dims.into(), dtype: DType::F32 }, &[x, dy])
+    });
+    assert_eq!(xlift_passes::contraction::count(&kernels[0].layout.batch), 4);
+}
