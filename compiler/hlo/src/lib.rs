@@ -29,6 +29,6 @@ pub use func::{Def, Func, Module, Node, NodeId, Region, Value, ValueMap};
 pub use host::*;
 pub use op::*;
 pub use sharding::*;
-pub use tensor::{Bytes, Element, Number, Tensor};
+pub use tensor::{Bytes, Element, Number, Storage, Tensor};
 pub use types::{Dims, MAX_BYTES, MAX_RANK, Type, row_major_strides};
 pub use verify::verify;

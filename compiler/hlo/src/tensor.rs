@@ -13,13 +13,32 @@ use crate::{DType, Kind, Result, Type, ensure};
 /// A shared range of bytes that something else owns: a vector, a mapped file, another library.
 #[derive(Clone)]
 pub struct Bytes {
-    owner: Arc<dyn AsRef<[u8]> + Send + Sync>,
+    owner: Arc<dyn Storage>,
     range: Range<usize>,
 }
 
+/// The owner of some [`Bytes`].
+pub trait Storage: Send + Sync {
+    fn bytes(&self) -> &[u8];
+
+    /// Gives up the memory of a range, if its contents can be loaded again when they are next read.
+    fn release(&self, _range: Range<usize>) {}
+}
+
+impl<T: AsRef<[u8]> + Send + Sync> Storage for T {
+    fn bytes(&self) -> &[u8] {
+        self.as_ref()
+    }
+}
+
 impl Bytes {
-    pub fn from_owner(owner: impl AsRef<[u8]> + Send + Sync + 'static) -> Self {
-        Self { range: 0..owner.as_ref().len(), owner: Arc::new(owner) }
+    pub fn from_owner(owner: impl Storage + 'static) -> Self {
+        Self { range: 0..owner.bytes().len(), owner: Arc::new(owner) }
+    }
+
+    /// Says that these bytes will not be read again soon.
+    pub fn release(&self) {
+        self.owner.release(self.range.clone());
     }
 
     /// `len` bytes on a cache line boundary, which start as zeros and are then given to `fill`.
@@ -49,7 +68,7 @@ impl Deref for Bytes {
     type Target = [u8];
 
     fn deref(&self) -> &[u8] {
-        &(*self.owner).as_ref()[self.range.clone()]
+        &self.owner.bytes()[self.range.clone()]
     }
 }
 

@@ -3,9 +3,11 @@
 
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
+use std::ops::Range;
 use std::path::Path;
 
-use xlift_hlo::{Bytes, Error, Result};
+use memmap2::{Mmap, UncheckedAdvice};
+use xlift_hlo::{Bytes, Error, Result, Storage};
 
 use super::{failure, origin};
 
@@ -26,11 +28,25 @@ fn open(path: &Path) -> io::Result<Bytes> {
     if file.metadata()?.is_file() {
         // SAFETY: the mapping is only read, and `map` tells its caller not to edit the file in place.
         // xlift's own writes replace a file, which leaves a mapping of the old one intact.
-        return Ok(Bytes::from_owner(unsafe { memmap2::Mmap::map(&file) }?));
+        return Ok(Bytes::from_owner(Mapping(unsafe { Mmap::map(&file) }?)));
     }
     let mut piped = Vec::new();
     file.read_to_end(&mut piped)?;
     Ok(Bytes::from_owner(piped))
+}
+
+struct Mapping(Mmap);
+
+impl Storage for Mapping {
+    fn bytes(&self) -> &[u8] {
+        &self.0
+    }
+
+    fn release(&self, range: Range<usize>) {
+        // SAFETY: the mapping is a read-only view of a file, so a later read finds the same bytes again.
+        // If the system refuses, they merely stay in memory.
+        let _ = unsafe { self.0.unchecked_advise_range(UncheckedAdvice::DontNeed, range.start, range.len()) };
+    }
 }
 
 /// Creates or replaces a file with what `fill` writes. If that fails, the file stays as it was.
