@@ -1,14 +1,15 @@
 //! Prepares a function for propagation.
 //!
 //! Afterwards there are no calls, so each use of a function gets its own shardings. No broadcast
-//! reads another, a splat is a broadcast, and an access at a constant index is a slice or an update
-//! of one, which needs at most a halo.
+//! reads another, a splat is a broadcast, running totals are scans, and an access at a constant index
+//! is a slice or an update of one, which needs at most a halo.
 
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
 use smallvec::smallvec;
 use xlift_hlo::{
-    Builder, DType, Dims, Error, Func, IndexingDims, Node, Number, Op, Region, Result, Value, Values, bail,
+    Binary, Builder, DType, Dims, Error, Func, IndexingDims, Node, Number, Op, Region, Result, Value, Values,
+    bail,
 };
 
 /// The most ops that a sharded program may have once its calls are inlined.
@@ -37,7 +38,13 @@ pub fn apply_to_elements(b: &Builder, func: &Func, args: &[Value]) -> Result<Val
     b.broadcast_to(results[0], &b.dims(args[0]))
 }
 
-pub fn is_elementwise(func: &Func) -> bool {
+/// The op of a combiner that may be regrouped at will, and its identity.
+pub fn as_monoid(combiner: &Func) -> Option<(Binary, Number)> {
+    let op = combiner.as_binary()?;
+    Some((op, op.identity(combiner.result_types().next()?.dtype)?))
+}
+
+fn is_elementwise(func: &Func) -> bool {
     func.nodes().iter().all(|node| matches!(node.op, Op::Map(_) | Op::Constant(_)))
 }
 
@@ -98,6 +105,10 @@ fn simpler(b: &Builder, node: &Node, operands: &[Value]) -> Result<Option<Value>
                 Some(ranges) => b.slice(*x, ranges).map(Some),
                 None => Ok(None),
             }
+        }
+        (Op::ReduceWindow { .. }, &[x, start]) => {
+            let scan = node.op.as_scan(&b.dims(x), std::iter::once_with(|| b.evaluate(start)));
+            scan.filter(|scan| scan.regions()[0].depth() == 1).map(|scan| b.op(scan, operands)).transpose()
         }
         (Op::DynamicUpdateSlice, [x, update, starts @ ..]) => {
             b.dynamic_update_slice(*x, *update, &starts.iter().map(folded).collect_vec()).map(Some)

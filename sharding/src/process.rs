@@ -17,7 +17,7 @@ pub struct Process {
 }
 
 /// The distinct tiles of a tensor that one process holds. Several are the rows of a leading dimension.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Tiles {
     pub whole: Type,
     tile: Dims,

@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use xlift_hlo::{ConvDims, DType, DotDims, Func, IndexingDims, Node, Op, PadDim, SliceDim, Type, WindowDim};
 
-use crate::flatten::constant_start;
+use crate::flatten::{as_monoid, constant_start};
 use crate::rule::Role::{Halo, Parallel, Reduced};
 use crate::rule::{Role, Rule};
 
@@ -42,13 +42,20 @@ pub fn rule_of(func: &Func, node: &Node) -> Rule {
         Op::Pad(padding) => each_dim(&|d| shifted(padding[d] != PadDim::default())),
         Op::Concatenate(dim) => each_dim(&|d| shifted(d == *dim)),
         Op::ReduceWindow { window, .. } => each_dim(&|d| window_role(window[d], x[d])),
+        Op::Scan { dim, combiner, .. } if as_monoid(combiner).is_some() => each_dim(&|d| shifted(d == *dim)),
         Op::Scan { dim, .. } | Op::Sort { dim, .. } => each_dim(&|d| (d != *dim).then_some(Parallel)),
-        Op::TopK(_) => each_dim(&|d| (d + 1 < x.len()).then_some(Parallel)),
+        Op::TopK(k) => {
+            let last = x.len() - 1;
+            each_dim(&|d| (d < last).then_some(Parallel));
+            if 2 * k < x[last] && is_ordinary(types[0].dtype) {
+                rule.add(x[last], Reduced, [(0, last)]);
+            }
+        }
         Op::DynamicSlice(sizes) => {
             for (d, &size) in x.iter().enumerate() {
                 if sizes[d] == size {
                     rule.add(size, Parallel, through(d));
-                } else if adds_exactly(types[0].dtype) {
+                } else if is_ordinary(types[0].dtype) {
                     rule.add(size, Reduced, [(0, d)]);
                 }
             }
@@ -63,7 +70,7 @@ pub fn rule_of(func: &Func, node: &Node) -> Rule {
             }
         }
         Op::Gather { dims, slice_sizes } => {
-            let indexed = adds_exactly(types[0].dtype).then_some(Reduced);
+            let indexed = is_ordinary(types[0].dtype).then_some(Reduced);
             indexing(
                 &mut rule,
                 dims,
@@ -79,8 +86,7 @@ pub fn rule_of(func: &Func, node: &Node) -> Rule {
             let window = dims.operand_window(x.len());
             let size =
                 |d| window.iter().position(|&w| w == d).map_or(1, |i| types[n + 1].dims[dims.window[i]]);
-            let combines = combiner.as_binary().is_some_and(|op| op.identity(types[0].dtype).is_some());
-            let scattered = (combines && adds_exactly(types[0].dtype)).then_some(Reduced);
+            let scattered = (as_monoid(combiner).is_some() && is_ordinary(types[0].dtype)).then_some(Reduced);
             indexing(&mut rule, dims, &types, [&operands, &[n], &updates], &size, [scattered, Some(Halo)]);
         }
         Op::Dot { dims, .. } => dot(&mut rule, dims, x, &types[1].dims),
@@ -113,8 +119,8 @@ pub fn rule_of(func: &Func, node: &Node) -> Rule {
     rule
 }
 
-/// Whether the type has a value that leaves every other unchanged when added to it.
-fn adds_exactly(dtype: DType) -> bool {
+/// Some narrow floats lack the negative zero that adds nothing, or the NaN that sorts below all else.
+fn is_ordinary(dtype: DType) -> bool {
     !dtype.is_float() || dtype.bits() >= 16
 }
 

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use itertools::Itertools;
+
 use crate::{Collective, DType, Dims, HostCall, Manual, Region, Sharding, Tensor, Type};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -155,6 +157,23 @@ impl Op {
             Self::Host(call) => call.routine.has_effects(),
             _ => self.regions().iter().any(|region| region.has_effects()),
         }
+    }
+
+    /// A window that reaches from each element to one end of its dimension makes running totals.
+    /// `dims` are the operands', and `starts` the starting values, where they are constants.
+    pub fn as_scan(&self, dims: &[usize], starts: impl Iterator<Item = Option<Tensor>>) -> Option<Self> {
+        let Self::ReduceWindow { window, combiner } = self else { return None };
+        let (dim, &w) =
+            window.iter().enumerate().filter(|(_, w)| **w != WindowDim::UNIT).exactly_one().ok()?;
+        let (reach, reverse) = (w.size as i64 - 1, w.low == 0);
+        let (low, high) = if reverse { (0, reach) } else { (reach, 0) };
+        if w != (WindowDim { size: w.size, low, high, ..WindowDim::UNIT }) || w.size < dims[dim] {
+            return None;
+        }
+        // The padding repeats the starting value, which a scan takes only once.
+        let starts: Vec<Tensor> = starts.collect::<Option<_>>()?;
+        let repeated = crate::evaluate(combiner, &[&starts[..], &starts].concat()).ok()?;
+        (repeated == starts).then(|| Self::Scan { dim, reverse, combiner: combiner.clone() })
     }
 
     /// Whether the op's regions work on whole tensors, as opposed to the scalars of a combiner or comparator.

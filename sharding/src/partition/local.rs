@@ -1,9 +1,7 @@
 //! The part of an op that one device computes, given operands in the layouts that were chosen for it.
 
-use itertools::Itertools;
 use xlift_hlo::{
-    Binary, CollectiveKind, ConvDims, DType, Dims, Func, Node, Number, Op, PadDim, Region, Result, SliceDim,
-    Value, WindowDim,
+    Binary, ConvDims, DType, Dims, Func, Node, Number, Op, PadDim, Result, SliceDim, Value, WindowDim,
 };
 
 use super::Tile;
@@ -24,7 +22,7 @@ pub struct Local<'a> {
 }
 
 impl Local<'_> {
-    pub fn emit(&self, mut operands: Vec<Value>) -> Result<Vec<Tile>> {
+    pub fn emit(&self, operands: Vec<Value>) -> Result<Vec<Tile>> {
         let (device, b) = (self.device, self.device.b);
         let (x, tile) = (operands[0], self.result_tile());
         let result = match &self.node.op {
@@ -54,25 +52,11 @@ impl Local<'_> {
             Op::Reduce { dims, combiner } if !self.reduced().is_empty() => {
                 return self.reduce(dims, combiner, operands);
             }
-            Op::ReduceWindow { window, combiner } => {
-                let (inputs, starts) = operands.split_at_mut(self.node.results.len());
-                let mut local = window.clone();
-                for ((d, split), i) in self.halo_dims().cartesian_product(0..inputs.len()) {
-                    let want;
-                    (want, local[d]) = under_window(
-                        window[d],
-                        tile[d],
-                        tile[d] * window[d].stride,
-                        self.dims(0)[d],
-                        starts[i],
-                    );
-                    inputs[i] =
-                        device.dilated_halo(inputs[i], d, split, window[d].base_dilation - 1, want)?;
-                }
-                return self.tiles(
-                    b.push(Op::ReduceWindow { window: local, combiner: combiner.clone() }, &operands)?,
-                );
+            Op::ReduceWindow { window, combiner } => return self.reduce_window(window, combiner, operands),
+            Op::Scan { dim, reverse, combiner } if self.halo_dims().next().is_some() => {
+                self.scan(*dim, *reverse, combiner, x, operands[1])?
             }
+            &Op::TopK(k) if !self.reduced().is_empty() => return self.top_k(k, x),
             Op::Host(call) => return self.tiles(b.host(call.routine.clone(), &operands)?),
             op => return self.tiles(b.push(op.clone(), &operands)?),
         };
@@ -122,7 +106,11 @@ impl Local<'_> {
     }
 
     fn zero_padding(&self, operand: usize, x: Value) -> Result<Value> {
-        self.fill_padding(operand, x, self.device.b.scalar_like(x, 0))
+        if self.reduced().is_empty() {
+            Ok(x)
+        } else {
+            self.fill_padding(operand, x, self.device.b.scalar_like(x, 0))
+        }
     }
 
     /// A scalar that leaves any other unchanged under `op`, even a negative zero.
@@ -146,7 +134,7 @@ impl Local<'_> {
     }
 
     /// Partial sums of narrow floats are kept wide, so that the result is rounded only once.
-    fn partial_type(&self, dtype: DType) -> DType {
+    pub fn partial_type(&self, dtype: DType) -> DType {
         if dtype.is_float() && dtype.bits() < 32 && !self.reduced().is_empty() { DType::F32 } else { dtype }
     }
 
@@ -222,33 +210,5 @@ impl Local<'_> {
             b.op(Op::Convolution { dims: local.into(), dtype: self.partial_type(dtype) }, &[x, kernel])?,
             dtype,
         )
-    }
-
-    fn reduce(&self, dims: &Dims, combiner: &Region, mut operands: Vec<Value>) -> Result<Vec<Tile>> {
-        let (b, n) = (self.device.b, self.node.results.len());
-        let dtype = b.dtype(operands[0]);
-        if let Some((op, identity)) = combiner.as_binary().and_then(|op| Some((op, op.identity(dtype)?))) {
-            // The starting value must count once, however many devices there are.
-            let x = self.fill_padding(0, operands[0], b.scalar(dtype, identity))?;
-            let wide = if op == Binary::Add { self.partial_type(dtype) } else { dtype };
-            let (layout, total) = self.combine(b.reduce(op, b.convert(x, wide)?, dims)?, op)?;
-            return Ok(vec![(
-                layout,
-                b.convert(b.binary(op, b.convert(operands[1], wide)?, total)?, dtype)?,
-            )]);
-        }
-        // Any other combiner runs twice: within each device, and then over the gathered partial results.
-        for i in 0..n {
-            operands[i] = self.fill_padding(i, operands[i], operands[n + i])?;
-        }
-        let reduce = |dims: &[usize], operands: &[Value]| {
-            b.push(Op::Reduce { dims: dims.into(), combiner: combiner.clone() }, operands)
-        };
-        for (i, partial) in reduce(dims, &operands)?.into_iter().enumerate() {
-            let row = b.reshape(partial, &[&[1], &b.dims(partial)[..]].concat())?;
-            operands[i] =
-                self.device.among(&self.reduced(), CollectiveKind::AllGather { dim: 0 }, None, row)?;
-        }
-        self.tiles(reduce(&[0], &operands)?)
     }
 }

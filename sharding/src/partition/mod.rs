@@ -8,6 +8,7 @@ mod device;
 mod halo;
 mod indexing;
 mod local;
+mod reduction;
 mod reshard;
 
 use std::cell::RefCell;

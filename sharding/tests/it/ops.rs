@@ -165,6 +165,20 @@ fn windows() {
 }
 
 #[test]
+fn running_totals() {
+    check(program([&[7, 10]], |b, [x]| {
+        let total = |op, start: i64, padding| {
+            let window = vec![WindowDim::UNIT, window(10, 1, padding, [1, 1])];
+            b.op(
+                Op::ReduceWindow { window, combiner: b.combiner(op, DType::F32)? },
+                &[x, b.scalar_like(x, start)],
+            )
+        };
+        Ok([total(Binary::Add, 0, [9, 0])?, total(Binary::Add, 1, [9, 0])?, total(Binary::Max, 2, [0, 9])?])
+    }));
+}
+
+#[test]
 fn sorting() {
     check(program([&[6, 7], &[6, 7]], |b, [keys, values]| {
         let less = b.region([DType::F32; 4].map(Type::scalar), |b, x| Ok([b.lt(x[0], x[1])?]))?;

@@ -2,34 +2,16 @@
 
 use itertools::Itertools;
 use xlift_hlo::{
-    Builder, DType, Dims, IndexingDims, Op, PadDim, Region, Result, Type, Value, Values, WindowDim, evaluate,
+    Builder, DType, Dims, IndexingDims, Op, PadDim, Region, Result, Type, Value, Values, WindowDim,
 };
 
 use super::Simplifier;
 use super::indexing::map_region;
 
-/// A window that reaches from each element to one end of its dimension makes running totals.
 pub(super) fn recognize_scan(s: &mut Simplifier, op: &Op, operands: &[Value]) -> Result<Option<Values>> {
-    let Op::ReduceWindow { window, combiner } = op else { return Ok(None) };
-    let Ok((dim, &w)) = window.iter().enumerate().filter(|(_, w)| **w != WindowDim::UNIT).exactly_one()
-    else {
-        return Ok(None);
-    };
-    let (reach, reverse) = (w.size as i64 - 1, w.low == 0);
-    let (low, high) = if reverse { (0, reach) } else { (reach, 0) };
-    if w != (WindowDim { size: w.size, low, high, ..WindowDim::UNIT }) || w.size < s.b.dims(operands[0])[dim]
-    {
-        return Ok(None);
-    }
-    // The padding repeats the starting value, which a scan takes only once.
-    let starts =
-        operands[operands.len() / 2..].iter().map(|&start| s.as_tensor(start)).collect::<Option<Vec<_>>>();
-    if !starts.is_some_and(|starts| {
-        evaluate(combiner, &[&starts[..], &starts].concat()).is_ok_and(|both| both == starts)
-    }) {
-        return Ok(None);
-    }
-    s.push(Op::Scan { dim, reverse, combiner: combiner.clone() }, operands).map(Some)
+    let Op::ReduceWindow { .. } = op else { return Ok(None) };
+    let starts = operands[operands.len() / 2..].iter().map(|&start| s.as_tensor(start));
+    op.as_scan(&s.b.dims(operands[0]), starts).map(|scan| s.push(scan, operands)).transpose()
 }
 
 /// First finds the position that each window selects, then sends the source values there.
