@@ -105,7 +105,8 @@ struct Closure {
 }
 
 fn constant(b: &Builder, elements: Elements) -> Result<Value> {
-    b.broadcast_to(b.constant(elements.data), &elements.ty.dims)
+    let splat = (elements.data.ty().rank() > 0).then(|| elements.data.splat()).flatten();
+    b.broadcast_to(b.constant(splat.unwrap_or(elements.data)), &elements.ty.dims)
 }
 
 fn token(b: &Builder) -> Value {

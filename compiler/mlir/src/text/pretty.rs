@@ -62,7 +62,8 @@ impl<'a> Parser<'a> {
             }
         }
         self.optional_entries(op)?;
-        if self.at.eat(":") { self.trailing_types(op, count) } else { Ok(Types::new()) }
+        let types = if self.at.eat(":") { self.trailing_types(op, count)? } else { Types::new() };
+        self.optional_entries(op).map(|()| types)
     }
 
     fn constant(&mut self, op: &mut Operation<'a>) -> Result<Types> {

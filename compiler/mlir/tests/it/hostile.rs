@@ -1,0 +1,128 @@
+//! Damaged, deep and huge programs end in a module or an error: never a panic or a hang.
+
+use itertools::Itertools;
+use rand::prelude::*;
+use xlift_hlo::Type;
+use xlift_mlir::Program;
+
+use crate::bytecode::{NEWER, OLDER, POLYMORPHIC, STATIC};
+use crate::{EVERY_OP, EXPANSIONS, assert_refused, import};
+
+/// Set `XLIFT_MUTATIONS` for a longer run.
+fn survive(seeds: &[&[u8]], mutate: fn(&mut SmallRng, &mut Vec<u8>)) {
+    let rounds = std::env::var("XLIFT_MUTATIONS").map_or(2000, |count| count.parse().unwrap());
+    let mut accepted = 0;
+    for round in 0..rounds {
+        let mut rng = SmallRng::seed_from_u64(round);
+        let mut bytes = seeds.choose(&mut rng).unwrap().to_vec();
+        (0..rng.random_range(1..3)).for_each(|_| mutate(&mut rng, &mut bytes));
+        let outcome = std::panic::catch_unwind(|| {
+            let program = Program::parse("mutant", &bytes).ok()?;
+            let any_size = |port: &xlift_mlir::Port<'_>| {
+                Type::new(port.dtype, &port.dims.iter().flatten().map(|size| size.unwrap_or(4)).collect_vec())
+            };
+            let module = program.import(&program.params().iter().map(any_size).collect_vec()).ok()?;
+            xlift_hlo::verify(&module.main).unwrap();
+            Some(())
+        });
+        accepted += u64::from(outcome.unwrap_or_else(|_| panic!("round {round} panicked")).is_some());
+    }
+    assert!((1..rounds).contains(&accepted));
+}
+
+#[test]
+fn mutated_text() {
+    const NUMBERS: &[&str] = &["0", "1", "2", "3", "-1", "64", "?", "4294967296", "9223372036854775807"];
+    let seeds = EXPANSIONS.split("// -----").chain([EVERY_OP; 6]).map(str::as_bytes).collect_vec();
+    survive(&seeds, |rng, bytes| {
+        let run = |rng: &mut SmallRng, belongs: fn(&u8) -> bool| {
+            let from = rng.random_range(0..bytes.len());
+            let start = from + bytes[from..].iter().take_while(|byte| !belongs(byte)).count();
+            start..start + bytes[start..].iter().take_while(|byte| belongs(byte)).count()
+        };
+        let word = |byte: &u8| byte.is_ascii_alphanumeric() || *byte == b'_';
+        let (old, new) = match rng.random_range(0..6) {
+            0 | 1 => (run(rng, u8::is_ascii_digit), NUMBERS.choose(rng).unwrap().as_bytes().to_vec()),
+            2 => (run(rng, word), bytes[run(rng, word)].to_vec()),
+            3 => (run(rng, |byte| !byte.is_ascii_whitespace()), Vec::new()),
+            4 => (run(rng, u8::is_ascii_punctuation), bytes[run(rng, u8::is_ascii_punctuation)].to_vec()),
+            _ => (run(rng, u8::is_ascii_punctuation), "é".into()),
+        };
+        bytes.splice(old, new);
+    });
+}
+
+#[test]
+fn mutated_bytecode() {
+    survive(&[OLDER, NEWER, STATIC, POLYMORPHIC], |rng, bytes| {
+        let byte = bytes.choose_mut(rng).unwrap();
+        *byte = *[rng.random(), byte.wrapping_add(2), byte.wrapping_sub(2), 1].choose(rng).unwrap();
+    });
+}
+
+fn nested_branches(depth: usize) -> String {
+    let (open, close) = ("\"stablehlo.case\"(%i) ({\n", "stablehlo.return }) : (tensor<i32>) -> ()\n");
+    format!("func.func @main(%i: tensor<i32>) {{\n{}{}return }}", open.repeat(depth), close.repeat(depth))
+}
+
+/// Each function makes `calls` calls of the next.
+fn nested_calls(depth: usize, calls: usize) -> String {
+    let call = |level: usize| format!("%x = call @f{}(%x) : (tensor<f32>) -> tensor<f32>\n", level + 1);
+    let function = |level| {
+        let body = call(level).repeat(if level < depth { calls } else { 0 });
+        format!(
+            "func.func private @f{level}(%x: tensor<f32>) -> tensor<f32> {{
+            %x = stablehlo.negate %x : tensor<f32> {body} return %x : tensor<f32> }}\n"
+        )
+    };
+    (0..=depth).map(function).collect()
+}
+
+const CALL_FIRST: &str = "%y = func.call @f0(%x) : (tensor<f32>) -> tensor<f32>";
+
+#[test]
+fn nesting_works_up_to_a_limit() {
+    let main = format!("func.func @main(%x: tensor<f32>) {{ {CALL_FIRST} return }}");
+    import(nested_branches(190)).unwrap();
+    import(nested_calls(190, 2) + &main).unwrap();
+    assert_refused(nested_branches(20_000), "nesting is over the limit of 200");
+    assert_refused(nested_calls(1000, 1) + &main, "nest more than 200 deep");
+    assert_refused(format!("#a = {}", "[".repeat(100_000)), "nesting is over the limit");
+    assert_refused(
+        format!("!t = {}{}", "tuple<".repeat(1000), ">".repeat(1000)),
+        "nesting is over the limit",
+    );
+    let aliases = (0..1000).map(|i| format!("#a{} = [#a{i}]\n", i + 1)).join("");
+    assert_refused(format!("#a0 = unit\n{aliases}"), "nesting is over the limit");
+}
+
+#[test]
+fn what_would_grow_exponentially_is_refused() {
+    let aliases = (0..100).map(|i| format!("!t{} = tuple<!t{i}, !t{i}>\n", i + 1)).join("");
+    assert_refused(format!("!t0 = tuple<>\n{aliases}"), "a type has more than 1048576 parts");
+    let inlining = format!(
+        "func.func @main(%v: tensor<2xf32>) {{
+          %w = \"stablehlo.map\"(%v) ({{ ^bb0(%x: tensor<f32>): {CALL_FIRST} stablehlo.return %y : tensor<f32> }})
+            : (tensor<2xf32>) -> tensor<2xf32>
+          return }}"
+    );
+    assert_refused(nested_calls(60, 2) + &inlining, "grows too large");
+}
+
+#[test]
+fn a_long_program_shares_its_callee() {
+    let line = |i: usize| match i % 100 {
+        0 => format!("%{} = call @f0(%{i}) : (tensor<f32>) -> tensor<f32>\n", i + 1),
+        _ => format!("%{} = stablehlo.add %{i}, %0 : tensor<f32>\n", i + 1),
+    };
+    let body = (0..100_000).map(line).join("");
+    let module =
+        import(format!("{} func.func @main(%0: tensor<f32>) {{ {body} return }}", nested_calls(0, 0)))
+            .unwrap();
+    assert_eq!(module.main.nodes().len(), 100_000);
+    let callees = module.main.nodes().iter().flat_map(|node| node.op.regions());
+    assert_eq!(
+        callees.map(|callee| &raw const **callee).dedup_with_count().map(|(count, _)| count).collect_vec(),
+        [1000]
+    );
+}
