@@ -8,5 +8,6 @@ pub mod kir;
 mod lower;
 mod math;
 mod nest;
+mod ordering;
 
 pub use lower::{Cpu, Isa, Jit};

@@ -4,6 +4,7 @@ use xlift_hlo::{Func, NodeId, Op, Value};
 
 use crate::contraction::{self, Contraction};
 use crate::nest::Nest;
+use crate::ordering::{self, Scan, Sort};
 use crate::{Target, Uses};
 
 /// What to compute, apart from where the operands are. Equal kernels are compiled once.
@@ -11,6 +12,8 @@ use crate::{Target, Uses};
 pub enum Kernel {
     Nest(Nest),
     Contraction(Box<Contraction>),
+    Sort(Box<Sort>),
+    Scan(Box<Scan>),
 }
 
 impl Kernel {
@@ -19,6 +22,8 @@ impl Kernel {
         match self {
             Self::Nest(nest) => nest.name(),
             Self::Contraction(contraction) => contraction.name(),
+            Self::Sort(sort) => sort.name(),
+            Self::Scan(_) => "scan".into(),
         }
     }
 
@@ -26,6 +31,8 @@ impl Kernel {
         match self {
             Self::Nest(nest) => nest.work(),
             Self::Contraction(contraction) => contraction.work(),
+            Self::Sort(sort) => sort.work(),
+            Self::Scan(scan) => scan.work(),
         }
     }
 
@@ -37,6 +44,8 @@ impl Kernel {
             Self::Contraction(contraction) => {
                 Some(Self::Contraction(contraction.by_rows(rows, target)?.into()))
             }
+            Self::Sort(sort) => Some(Self::Sort(sort.by_rows(rows)?.into())),
+            Self::Scan(scan) => Some(Self::Scan(scan.by_rows(rows)?.into())),
         }
     }
 
@@ -46,6 +55,8 @@ impl Kernel {
         match self {
             Self::Nest(_) => None,
             Self::Contraction(contraction) => contraction.row_bytes(input),
+            Self::Sort(sort) => sort.row_bytes(input),
+            Self::Scan(scan) => scan.row_bytes(input),
         }
     }
 }
@@ -92,6 +103,8 @@ impl Claim {
     ) -> Option<Self> {
         match func.nodes()[node].op {
             Op::Dot { .. } | Op::Convolution { .. } => contraction::claim(func, node, uses, taken, target),
+            Op::Sort { .. } | Op::TopK(_) => Some(ordering::claim_sort(func, node, uses, taken, target)),
+            Op::Scan { .. } => Some(ordering::claim_scan(func, node, target)),
             _ => None,
         }
     }

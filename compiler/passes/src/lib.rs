@@ -10,6 +10,7 @@ mod fusion;
 mod hoist;
 mod kernel;
 pub mod nest;
+pub mod ordering;
 pub mod plan;
 mod scalar_region;
 mod simplify;

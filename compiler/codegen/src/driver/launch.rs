@@ -205,6 +205,8 @@ fn function(plan: &Plan, unit: &Unit, signature: &Signature) -> FuncId {
         match kernel {
             Kernel::Nest(nest) => crate::nest::emit(nest, &call, b),
             Kernel::Contraction(contraction) => crate::contraction::emit(contraction, &call, b),
+            Kernel::Sort(sort) => crate::ordering::sort(sort, &call, b, unit),
+            Kernel::Scan(scan) => crate::ordering::scan(scan, &call, b),
         }
     })
 }
