@@ -3,6 +3,7 @@
 pub mod contraction;
 pub mod driver;
 pub mod element;
+pub mod entry;
 pub mod kernel;
 pub mod kir;
 mod lower;
@@ -10,4 +11,4 @@ mod math;
 mod nest;
 mod ordering;
 
-pub use lower::{Cpu, Isa, Jit};
+pub use lower::{Cpu, Export, Isa, Jit, Object};

@@ -98,8 +98,15 @@ impl FromStr for Cpu {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self> {
-        // Nothing is generated that needs more than the third level.
-        let level = if name == "x86-64-v4" { Self::X86V3.name() } else { name };
+        let is_any = |starts: &[&str]| starts.iter().any(|start| name.starts_with(start));
+        // C compilers' names stand for the highest level that they include.
+        let level = match name {
+            "x86-64-v4" | "core-avx2" | "haswell" | "broadwell" | "sapphirerapids" => Self::X86V3.name(),
+            _ if is_any(&["skylake", "cascadelake", "icelake", "alderlake", "znver"]) => Self::X86V3.name(),
+            "nehalem" | "westmere" | "sandybridge" | "ivybridge" => Self::X86V2.name(),
+            _ if is_any(&["armv8", "armv9", "neoverse-", "cortex-a"]) => Self::Aarch64.name(),
+            _ => name,
+        };
         Self::ALL.into_iter().find(|cpu| cpu.name() == level).ok_or_else(|| {
             Error::new(format!("unknown CPU `{name}`"))
                 .help(format!("choose from {}", Self::ALL.iter().join(", ")))
@@ -143,6 +150,29 @@ impl Isa {
         let wide = level(best).filter(Self::is_wide);
         let baseline = level(Cpu::X86V1).filter(|_| best > Cpu::X86V1);
         [wide, level(best).map(Self::without_wide), baseline].into_iter().flatten().collect()
+    }
+
+    /// The machine that a target triple and a CPU name. Without either it is this one. With only a triple it
+    /// is that target's baseline, and the CPU `native` is this machine's.
+    pub fn named(target: Option<&str>, cpu: Option<&str>) -> Result<Self> {
+        let parse = |name: &str| {
+            let mut triple = Triple::from_str(name).map_err(|cause| {
+                Error::new(format!("unknown target `{name}`: {cause}"))
+                    .help("try x86_64-linux-gnu or aarch64-linux-gnu")
+            })?;
+            if triple.binary_format == target_lexicon::BinaryFormat::Unknown {
+                triple.binary_format = target_lexicon::BinaryFormat::Elf;
+            }
+            Ok::<_, Error>(triple)
+        };
+        let triple = target.map_or_else(|| Ok(Triple::host()), parse)?;
+        let cpu = match (target, cpu) {
+            (None, None | Some("native")) => return Self::host(),
+            (_, None) => Cpu::baseline(&triple)?,
+            (_, Some("native")) => Cpu::host()?,
+            (_, Some(name)) => name.parse()?,
+        };
+        Self::new(triple, cpu)
     }
 
     /// Any machine of a target and level.

@@ -7,6 +7,7 @@ use std::fmt::Write as _;
 use std::io::Write as _;
 use std::sync::LazyLock;
 
+use itertools::Itertools;
 use memmap2::{Mmap, MmapOptions};
 use xlift_hlo::{Error, Result, ensure};
 
@@ -25,11 +26,13 @@ pub struct Jit {
 impl Jit {
     /// Compiles for `isa`, which has to be one that this machine runs.
     pub fn compile(unit: Unit, isa: &Isa) -> Result<Self> {
-        let compiled = super::compile(unit, isa, Tensors::InPlace)?;
-        let layout = Layout::new(&compiled, Tensors::InPlace, 8);
+        let compiled = super::compile(unit, &|_| isa, Tensors::InPlace)?;
+        let tables =
+            compiled.data.iter().positions(|data| matches!(data, Data::Table(_))).map(Referent::Data);
+        let layout = Layout::new(&compiled, &functions(&compiled).chain(tables).collect_vec(), 8);
         let refused = |error| Error::new(format!("cannot map memory for code: {error}"));
         let mut image = MmapOptions::new().len(layout.len().max(1)).populate().map_anon().map_err(refused)?;
-        layout.write(&compiled, Tensors::InPlace, &mut image)?;
+        layout.write(&compiled, &mut image)?;
         let base = image.as_ptr() as usize;
         for (entry, &referent) in image[layout.table_start..].chunks_mut(8).zip(&layout.table) {
             let address = match layout.offset(referent) {
@@ -68,6 +71,10 @@ impl Jit {
     }
 }
 
+fn functions(compiled: &Compiled) -> impl Iterator<Item = Referent> {
+    (0..compiled.functions.len()).map(Referent::Func)
+}
+
 /// The address of a tensor or of a C function.
 fn outside_address(compiled: &Compiled, referent: Referent) -> Result<usize> {
     unsafe extern "C" {
@@ -97,7 +104,9 @@ fn describe(compiled: &Compiled, layout: &Layout, image: &[u8]) -> std::io::Resu
         return Ok(());
     }
     let (mut names, process) = (String::new(), std::process::id());
-    for (function, code) in compiled.code() {
+    for (function, code) in
+        functions(compiled).filter_map(|function| Some((function, compiled.code(function)?)))
+    {
         let bytes = &image[layout.offset(function).unwrap_or(0)..][..code.bytes.len()];
         let address = bytes.as_ptr() as usize;
         let _ = writeln!(names, "{address:x} {:x} {}", bytes.len(), code.name.escape_debug());

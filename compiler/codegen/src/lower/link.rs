@@ -4,7 +4,7 @@ use cranelift_codegen::binemit::Reloc as RelocKind;
 use rustc_hash::FxHashMap;
 use xlift_hlo::{Result, bail, ensure};
 
-use super::{Code, Compilation, Compiled, Referent, Reloc, Tensors};
+use super::{Code, Compilation, Compiled, Referent, Reloc};
 use crate::kir::Data;
 
 /// The offset of everything in an image: functions, then data, then a table of addresses.
@@ -13,24 +13,24 @@ pub struct Layout {
     /// What the table holds the address of, in order.
     pub table: Vec<Referent>,
     entries: FxHashMap<Referent, usize>,
+    pub data_start: usize,
     pub table_start: usize,
 }
 
 impl Compiled {
-    pub(super) fn code(&self) -> impl Iterator<Item = (Referent, &Code)> {
-        self.functions.iter().enumerate().filter_map(|(index, function)| match function {
-            Compilation::Code(code) => Some((Referent::Func(index), code)),
-            Compilation::Import(_) => None,
-        })
+    pub(super) fn code(&self, referent: Referent) -> Option<&Code> {
+        match referent {
+            Referent::Func(index) if let Compilation::Code(code) = &self.functions[index] => Some(code),
+            _ => None,
+        }
     }
 
-    /// The data that an image holds.
-    pub(super) fn embedded(&self, tensors: Tensors) -> impl Iterator<Item = (Referent, &[u8])> {
-        self.data.iter().enumerate().filter_map(move |(index, data)| match data {
-            Data::Table(bytes) => Some((Referent::Data(index), &**bytes)),
-            Data::Tensor(tensor) => {
-                (tensors == Tensors::Embedded).then(|| (Referent::Data(index), &**tensor.bytes()))
-            }
+    /// The bytes of anything but an import.
+    pub(super) fn bytes(&self, referent: Referent) -> Option<&[u8]> {
+        let Referent::Data(index) = referent else { return Some(&self.code(referent)?.bytes) };
+        Some(match &self.data[index] {
+            Data::Table(bytes) => bytes,
+            Data::Tensor(tensor) => tensor.bytes(),
         })
     }
 
@@ -45,24 +45,29 @@ impl Compiled {
 }
 
 impl Layout {
-    /// The table starts at a multiple of `table_align`.
-    pub fn new(compiled: &Compiled, tensors: Tensors, table_align: usize) -> Self {
+    /// Places `contents`, other than imports. The data and the table start at multiples of `section_align`.
+    pub fn new(compiled: &Compiled, contents: &[Referent], section_align: usize) -> Self {
         let mut end = 0;
         let mut offsets = FxHashMap::default();
-        let code = compiled.code().map(|(function, code)| (function, code.bytes.as_slice()));
-        for (referent, bytes) in code.chain(compiled.embedded(tensors)) {
-            offsets.insert(referent, end);
-            end = (end + bytes.len()).next_multiple_of(Code::ALIGN);
-        }
-        let table_start = end.next_multiple_of(table_align);
+        let [data_start, table_start] = [true, false].map(|is_code| {
+            for &item in contents.iter().filter(|&&item| compiled.code(item).is_some() == is_code) {
+                if let Some(bytes) = compiled.bytes(item) {
+                    offsets.insert(item, end);
+                    end = (end + bytes.len()).next_multiple_of(Code::ALIGN);
+                }
+            }
+            end = end.next_multiple_of(section_align);
+            end
+        });
         let (mut table, mut entries) = (Vec::new(), FxHashMap::default());
-        for reloc in compiled.code().flat_map(|(_, code)| &code.relocs).filter(|reloc| reloc.uses_table()) {
+        let relocs = contents.iter().filter_map(|&item| compiled.code(item)).flat_map(|code| &code.relocs);
+        for reloc in relocs.filter(|reloc| reloc.uses_table()) {
             entries.entry(reloc.target).or_insert_with(|| {
                 table.push(reloc.target);
                 table_start + 8 * (table.len() - 1)
             });
         }
-        Self { offsets, table, entries, table_start }
+        Self { offsets, table, entries, data_start, table_start }
     }
 
     pub fn len(&self) -> usize {
@@ -75,14 +80,11 @@ impl Layout {
     }
 
     /// Writes all but the table. The image has to be loaded at the start of a page.
-    pub fn write(&self, compiled: &Compiled, tensors: Tensors, image: &mut [u8]) -> Result<()> {
-        for (referent, bytes) in compiled.embedded(tensors) {
-            image[self.offsets[&referent]..][..bytes.len()].copy_from_slice(bytes);
-        }
-        for (function, code) in compiled.code() {
-            let start = self.offsets[&function];
-            image[start..][..code.bytes.len()].copy_from_slice(&code.bytes);
-            for reloc in &code.relocs {
+    pub fn write(&self, compiled: &Compiled, image: &mut [u8]) -> Result<()> {
+        for (&item, &start) in &self.offsets {
+            let bytes = compiled.bytes(item).unwrap_or_default();
+            image[start..][..bytes.len()].copy_from_slice(bytes);
+            for reloc in compiled.code(item).into_iter().flat_map(|code| &code.relocs) {
                 let target = if reloc.uses_table() { &self.entries } else { &self.offsets }[&reloc.target];
                 let place = start + reloc.offset;
                 let word = image[place..].first_chunk_mut().expect("a reference lies within its function");

@@ -8,6 +8,7 @@ mod isa;
 mod jit;
 mod legalize;
 mod link;
+mod object;
 mod prune;
 #[cfg(test)]
 mod tests;
@@ -21,6 +22,7 @@ use xlift_hlo::Result;
 
 pub use isa::{Cpu, Isa};
 pub use jit::Jit;
+pub use object::{Export, Object};
 
 use crate::kir::{Data, Definition, Function, Symbol, Unit};
 
@@ -93,7 +95,8 @@ enum Tensors {
     Embedded,
 }
 
-fn compile(unit: Unit, isa: &Isa, tensors: Tensors) -> Result<Compiled> {
+/// `isa_of` gives the instruction set for each function, by its number.
+fn compile<'a>(unit: Unit, isa_of: &(dyn Fn(usize) -> &'a Isa + Sync), tensors: Tensors) -> Result<Compiled> {
     /// Below this many microseconds of work, waking other threads costs more than it saves.
     const WORTH_FORKING: usize = 600;
     let (definitions, data) = unit.finish();
@@ -104,24 +107,29 @@ fn compile(unit: Unit, isa: &Isa, tensors: Tensors) -> Result<Compiled> {
             .map(|data| tensors == Tensors::InPlace && matches!(data, Data::Tensor(_)))
             .collect(),
     };
-    let microseconds = |definition: &Definition| match definition {
-        Definition::Body(function) if isa.is_wide() && function.is_leaf() => function.order.len() / 2,
+    let microseconds = |(index, definition): (usize, &Definition)| match definition {
+        Definition::Body(function) if isa_of(index).is_wide() && function.is_leaf() => {
+            function.order.len() / 2
+        }
         Definition::Body(function) => 50 + 3 * function.order.len(),
         Definition::Import(_) => 0,
     };
     let (total, longest) = definitions
         .iter()
+        .enumerate()
         .map(microseconds)
         .fold((0, 0), |(total, longest), time| (total + time, longest.max(time)));
-    let compile = |definition| match definition {
-        Definition::Body(function) => compile_function(function, isa, &reach).map(Compilation::Code),
+    let compile = |(index, definition)| match definition {
+        Definition::Body(function) => {
+            compile_function(function, isa_of(index), &reach).map(Compilation::Code)
+        }
         Definition::Import(name) => Ok(Compilation::Import(name)),
     };
     let mut functions: Vec<_> = if total - longest < WORTH_FORKING {
-        definitions.into_iter().rev().map(compile).collect::<Result<_>>()?
+        definitions.into_iter().enumerate().rev().map(compile).collect::<Result<_>>()?
     } else {
         // Callers come last and take longest, so they are started first.
-        definitions.into_par_iter().rev().with_max_len(1).map(compile).collect::<Result<_>>()?
+        definitions.into_par_iter().enumerate().rev().with_max_len(1).map(compile).collect::<Result<_>>()?
     };
     functions.reverse();
     Ok(Compiled { functions, data })
