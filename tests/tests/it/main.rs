@@ -1,0 +1,3 @@
+//! End-to-end and property tests.
+
+mod random;

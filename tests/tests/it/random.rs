@@ -1,0 +1,18 @@
+//! Random programs against the evaluator. The `fuzz` binary tries more seeds.
+
+use xlift_tests::{Recipe, check_random_program};
+
+#[test]
+fn small_programs_agree_with_the_evaluator() {
+    (0..600).for_each(|seed| check_random_program(seed, &Recipe::SMALL));
+}
+
+#[test]
+fn medium_programs_agree_with_the_evaluator() {
+    (0..200).for_each(|seed| check_random_program(seed, &Recipe::MEDIUM));
+}
+
+#[test]
+fn large_programs_agree_with_the_evaluator() {
+    (0..40).for_each(|seed| check_random_program(seed, &Recipe::LARGE));
+}
