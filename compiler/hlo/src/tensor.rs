@@ -54,6 +54,16 @@ impl Bytes {
         Self::build(bytes.len(), |storage| storage.copy_from_slice(bytes))
     }
 
+    /// The whole of slices that follow each other in one owner, or `None` if they do not.
+    pub fn join<'a>(mut parts: impl Iterator<Item = &'a Self>) -> Option<Self> {
+        let first = parts.next()?.clone();
+        parts.try_fold(first, |mut whole, part| {
+            let follows = Arc::ptr_eq(&whole.owner, &part.owner) && whole.range.end == part.range.start;
+            whole.range.end = part.range.end;
+            follows.then_some(whole)
+        })
+    }
+
     #[must_use]
     pub fn slice(&self, range: Range<usize>) -> Self {
         assert!(range.start <= range.end && range.end <= self.range.len());
@@ -233,6 +243,19 @@ impl Tensor {
     /// The same bytes under another type of the same size.
     pub fn reinterpret(&self, ty: Type) -> Result<Self> {
         Self::from_bytes(ty, self.data.clone())
+    }
+
+    /// Restores the form that [`DType`] promises for elements narrower than a byte, in bytes from elsewhere.
+    #[must_use]
+    pub fn canonical(self) -> Self {
+        let (dtype, bytes) = (self.dtype(), &self.data);
+        if dtype.bits() >= 8 || bytes.iter().fold(0, |all, byte| all | byte) >> dtype.bits() == 0 {
+            return self;
+        }
+        Self::from_fn(self.ty.clone(), |i| match dtype {
+            DType::Bool => Number::from(bytes[i] != 0),
+            _ => Number::from_bits(dtype, (bytes[i] & ((1 << dtype.bits()) - 1)).into()),
+        })
     }
 
     /// The bits of the element at a row-major position.

@@ -17,7 +17,7 @@ mod safetensors;
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use xlift_hlo::{Bytes, DType, Error, Origin, Result, Tensor, Type};
+use xlift_hlo::{Error, Origin, Result, Tensor};
 
 pub use disk::{map, write_bytes, write_whole};
 
@@ -84,12 +84,4 @@ pub(crate) fn origin(path: &Path) -> Origin {
 /// An error of the system or of a format's library, in its own words.
 fn failure(cause: impl ToString) -> Error {
     Error::new(cause.to_string())
-}
-
-/// A tensor over bytes from a file, where any byte but 0 may stand for true.
-fn tensor_of(ty: Type, data: Bytes) -> Result<Tensor> {
-    let tensor = Tensor::from_bytes(ty, data)?;
-    let (ty, bytes) = (tensor.ty(), tensor.bytes());
-    let loose = ty.dtype == DType::Bool && bytes.iter().any(|&byte| byte > 1);
-    Ok(if loose { Tensor::from_fn(ty.clone(), |i| bytes[i] != 0) } else { tensor })
 }

@@ -8,7 +8,7 @@ use xlift_hlo::{Bytes, DType, Error, Kind, Result, Tensor, Type, row_major_strid
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
-use super::{Tensors, failure, tensor_of};
+use super::{Tensors, failure};
 use crate::strided::Strided;
 
 const MAGIC: &[u8] = b"\x93NUMPY";
@@ -27,7 +27,8 @@ pub fn read(file: &Bytes) -> Result<Tensor> {
     let npyz::DType::Plain(element) = header.dtype() else { return Err(not_numbers("records")) };
     let dims = header.shape().iter().map(|&size| size as usize).collect_vec();
     let ty = Type::new(dtype_of(&element)?, &dims);
-    let mut tensor = tensor_of(ty.clone(), file.slice(file.len() - rest.len()..file.len()))?;
+    let mut tensor =
+        Tensor::from_bytes(ty.clone(), file.slice(file.len() - rest.len()..file.len()))?.canonical();
     if element.endianness() == Endianness::Big {
         tensor = swap_bytes(&tensor)?;
     }

@@ -7,7 +7,7 @@ use safetensors::tensor::{Metadata, TensorInfo};
 use safetensors::{Dtype, SafeTensors};
 use xlift_hlo::{Bytes, DType, Error, Result, Tensor, Type};
 
-use super::{Tensors, failure, tensor_of};
+use super::{Tensors, failure};
 
 const DTYPES: &[(DType, Dtype)] = &[
     (DType::Bool, Dtype::BOOL),
@@ -47,7 +47,7 @@ pub fn read(file: &Bytes) -> Result<Tensors> {
                 .help("save it with a type of at least 8 bits"));
         };
         let (start, end) = info.data_offsets;
-        Ok((name, tensor_of(Type::new(dtype, &info.shape), data.slice(start..end))?))
+        Ok((name, Tensor::from_bytes(Type::new(dtype, &info.shape), data.slice(start..end))?.canonical()))
     };
     header.tensors().into_iter().map(tensor).collect()
 }

@@ -1,0 +1,86 @@
+//! `xlift explain`: shows what the compiler makes of a program.
+
+use itertools::Itertools;
+use xlift::explain::{Collective, Explanation, Layout};
+use xlift::{Error, Result, bench};
+
+use crate::flags::ProgramFlags;
+use crate::output::{self, bytes, table};
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  xlift explain model.pb --exclude-ops MatMul --stage none
+  xlift explain model.mlir --shards 4 --json")]
+pub struct Args {
+    /// Show the HLO after only these stages, or after `none` [default: all]
+    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    stage: Vec<String>,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    program: ProgramFlags,
+}
+
+pub fn main(args: Args) -> Result<()> {
+    let status = output::status("compiling");
+    let (program, given) = args.program.load()?;
+    let inputs = bench::arguments(&program, &given, &args.program.shapes())?;
+    let mut explanation = Explanation::of(&program, &inputs)?;
+    drop(status);
+    keep_stages(&mut explanation, &args.stage)?;
+    if args.json { output::print_json(&explanation) } else { output::print(text(&explanation)) }
+}
+
+fn keep_stages(explanation: &mut Explanation, wanted: &[String]) -> Result<()> {
+    let known = explanation.stages.iter().map(|stage| stage.name).chain(["none"]).unique().collect_vec();
+    if let Some(unknown) = wanted.iter().find(|name| !known.contains(&name.as_str())) {
+        return Err(Error::new(format!("this program goes through no stage named `{unknown}`"))
+            .help(format!("choose from {}", known.join(", "))));
+    }
+    explanation.stages.retain(|stage| wanted.is_empty() || wanted.iter().any(|name| name == stage.name));
+    Ok(())
+}
+
+fn text(explanation: &Explanation) -> String {
+    let Explanation { inputs, outputs, clusters, unclustered, shards, collectives, layouts, stages } =
+        explanation;
+    let cluster = |(i, nodes): (usize, &Vec<String>)| [format!("{i}:"), output::some_of(nodes, 20)];
+    let sections = [
+        ("Inputs".into(), table(inputs.iter().map(|input| [input.name.clone(), input.r#type.clone()]))),
+        ("Outputs".into(), outputs.join(", ")),
+        ("Clusters".into(), table(clusters.iter().enumerate().map(cluster))),
+        (
+            "Nodes in no cluster".into(),
+            table(unclustered.iter().map(|out| [out.node.clone(), out.reason.clone()])),
+        ),
+        (format!("Tensors on {shards} shards"), table(layouts.iter().map(layout))),
+        ("Collectives".into(), table(collectives.iter().map(collective))),
+    ];
+    let sections = sections.iter().filter(|(_, body)| !body.is_empty());
+    let sections = sections.map(|(title, body)| format!("{title}\n  {}", body.lines().join("\n  ")));
+    let stages = stages
+        .iter()
+        .map(|stage| format!("// {} after {}\n{}", stage.cluster, stage.name, stage.text.trim_end()));
+    sections.chain(stages).join("\n\n")
+}
+
+fn layout(layout: &Layout) -> [String; 4] {
+    let place = format!("{} on {}", layout.sharding, layout.mesh);
+    let tile = format!(
+        "tiles of {}",
+        if layout.tile.is_empty() { "1".into() } else { layout.tile.iter().join("x") }
+    );
+    [layout.tensor.name.clone(), layout.tensor.r#type.clone(), place, tile]
+}
+
+fn collective(collective: &Collective) -> [String; 5] {
+    let remarks = [(collective.in_loop, "in a loop"), (collective.gathers_whole, "gathers a whole tensor")];
+    [
+        collective.kind.into(),
+        bytes(collective.bytes),
+        format!("among {}", collective.devices),
+        format!("for {}", collective.origin),
+        remarks.iter().filter(|(holds, _)| *holds).map(|(_, remark)| remark).join(", "),
+    ]
+}

@@ -1,0 +1,99 @@
+//! The flags that every verb with a program shares.
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+
+use clap::ValueHint;
+use itertools::Itertools;
+use xlift::{Error, Options, Program, Request, Result, Shapes, Tensor, Tensors, files};
+
+#[derive(clap::Args)]
+pub struct ProgramFlags {
+    /// StableHLO (text, bytecode or a jax.export file), a GraphDef (.pb, .pbtxt), TensorFlow MLIR or a SavedModel
+    #[arg(value_name = "PROGRAM", value_hint = ValueHint::AnyPath)]
+    pub path: PathBuf,
+
+    /// Take inputs by name from a .safetensors, .npz or .npy file
+    #[arg(long, value_name = "FILE", help_heading = "Tensors")]
+    inputs: Vec<PathBuf>,
+    /// Take one input from a file, in place of any of that name in --inputs
+    #[arg(long, value_name = "NAME=FILE", value_parser = named_file, help_heading = "Tensors")]
+    input: Vec<(String, PathBuf)>,
+    /// Fix the sizes of an input that the program leaves open
+    #[arg(long, value_name = "NAME=2x5x3", value_parser = named_shape, help_heading = "Tensors")]
+    shape: Vec<(String, Vec<usize>)>,
+    /// Compute this tensor [default: the signature's outputs, or the nodes that nothing consumes]
+    #[arg(long, value_name = "NAME", help_heading = "Tensors")]
+    fetch: Vec<String>,
+    /// Use this signature of a SavedModel [default: serving_default, or the only one]
+    #[arg(long, value_name = "NAME", help_heading = "Tensors")]
+    signature: Option<String>,
+
+    /// Run on this many threads [default: the cores that the process may use]
+    #[arg(long, value_name = "N", help_heading = "Parallelism")]
+    threads: Option<NonZeroUsize>,
+    /// Split the program into this many shards [default: what its annotations say, or 1]
+    #[arg(long, value_name = "N", help_heading = "Parallelism")]
+    shards: Option<NonZeroUsize>,
+}
+
+impl ProgramFlags {
+    pub fn options(&self) -> Options {
+        Options {
+            threads: self.threads.map(usize::from),
+            shards: self.shards.map(usize::from),
+            ..Options::default()
+        }
+    }
+
+    /// The tensors of --inputs and --input.
+    pub fn tensors(&self) -> Result<Tensors> {
+        let mut tensors: Tensors = self.inputs.iter().map(files::read).flatten_ok().try_collect()?;
+        for (name, path) in &self.input {
+            let tensor = pick(name, files::read(path)?).map_err(|error| error.context(path.display()))?;
+            tensors.insert(name.clone(), tensor);
+        }
+        Ok(tensors)
+    }
+
+    pub fn shapes(&self) -> Shapes {
+        self.shape.iter().cloned().collect()
+    }
+
+    /// What to feed and to fetch, when these tensors are given.
+    pub fn request(&self, given: &Tensors) -> Request {
+        Request {
+            signature: self.signature.clone(),
+            feeds: given.keys().chain(self.shape.iter().map(|(name, _)| name)).unique().cloned().collect(),
+            fetches: self.fetch.iter().unique().cloned().collect(),
+            ..Request::default()
+        }
+    }
+
+    /// The program, and the tensors that were given for it.
+    pub fn load(&self) -> Result<(Program, Tensors)> {
+        let given = self.tensors()?;
+        Ok((Program::load_with(&self.path, &self.request(&given), &self.options())?, given))
+    }
+}
+
+/// The tensor of that name, or a file's only one.
+fn pick(name: &str, mut tensors: Tensors) -> Result<Tensor> {
+    let count = tensors.len();
+    tensors.remove(name).or_else(|| tensors.into_values().exactly_one().ok()).ok_or_else(|| {
+        Error::new(format!("none of its {count} tensors is named `{name}`"))
+            .help("--input takes a file with one tensor, or with one of that name")
+    })
+}
+
+fn named_file(text: &str) -> Result<(String, PathBuf), &'static str> {
+    let (name, path) = text.split_once('=').ok_or("expected NAME=FILE, such as x=image.npy")?;
+    Ok((name.into(), path.into()))
+}
+
+fn named_shape(text: &str) -> Result<(String, Vec<usize>), &'static str> {
+    const EXPECTED: &str = "expected NAME=SIZES, such as x=2x5x3, or x= for a scalar";
+    let (name, sizes) = text.rsplit_once('=').ok_or(EXPECTED)?;
+    let sizes = sizes.split_terminator(['x', ',']).map(str::parse).try_collect().map_err(|_| EXPECTED)?;
+    Ok((name.into(), sizes))
+}

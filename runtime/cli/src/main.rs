@@ -1,0 +1,54 @@
+//! The xlift command. Each verb has a module with its flags and a `main`.
+
+mod bench;
+mod explain;
+mod flags;
+mod output;
+mod run;
+
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser};
+
+/// Compiles StableHLO programs and TensorFlow graphs to native code, and runs them.
+#[derive(Parser)]
+#[command(name = "xlift", version, arg_required_else_help = true, after_help = AFTER_HELP)]
+enum Verb {
+    /// Run a program on tensors from files
+    Run(run::Args),
+    /// Measure how long a program takes to compile and to run
+    Bench(bench::Args),
+    /// Show a program's clusters, its sharding and its HLO after each stage
+    Explain(explain::Args),
+    /// Print a script that completes xlift's commands in a shell
+    #[command(after_help = "Example:\n  source <(xlift completions bash)")]
+    Completions {
+        /// The shell that will read the script
+        shell: clap_complete::Shell,
+    },
+}
+
+const AFTER_HELP: &str = "Example:
+  xlift run model.mlir --inputs inputs.safetensors --output results.npz
+
+The exit status is 0 for success, 1 for a bad program, bad input or failed check, and 2 for bad usage.";
+
+fn main() -> ExitCode {
+    let outcome = match Verb::parse() {
+        Verb::Run(args) => run::main(args),
+        Verb::Bench(args) => bench::main(args),
+        Verb::Explain(args) => explain::main(args),
+        Verb::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Verb::command(), "xlift", &mut script);
+            output::print(String::from_utf8_lossy(&script).trim_end())
+        }
+    };
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {}", output::harmless(&error.to_string()));
+            ExitCode::FAILURE
+        }
+    }
+}

@@ -1,0 +1,43 @@
+//! Tells what kind of program a path holds, and shows the way out for files that xlift does not read.
+
+use std::path::Path;
+
+use xlift_hlo::{Bytes, Error, Result};
+
+use crate::files;
+
+pub enum Kind {
+    StableHlo(Bytes),
+    Graph,
+}
+
+impl Kind {
+    pub fn of(path: &Path) -> Result<Self> {
+        if path.is_dir() {
+            return Ok(Self::Graph);
+        }
+        let bytes = files::map(path)?;
+        let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
+        let refuse =
+            |what, remedy| Err(Error::new(format!("this is {what}, which xlift cannot run")).help(remedy));
+        match extension.to_str().unwrap_or_default() {
+            _ if xlift_mlir::is_binary(&bytes) => Ok(Self::StableHlo(bytes)),
+            "pb" | "pbtxt" => Ok(Self::Graph),
+            "keras" | "h5" | "hdf5" => refuse(
+                "a Keras file",
+                "export a SavedModel with `keras.saving.load_model(FILE).export(FOLDER)`, and give xlift the folder",
+            ),
+            "onnx" => refuse(
+                "an ONNX model",
+                "export StableHLO or a SavedModel from the framework that made it, or convert it with onnx2tf",
+            ),
+            "tflite" => {
+                refuse("a TensorFlow Lite model", "give xlift the SavedModel that it was converted from")
+            }
+            _ if files::Format::of(path).is_ok() => {
+                refuse("a file of tensors", "name the program first, and this file after --inputs")
+            }
+            _ => Ok(Self::StableHlo(bytes)),
+        }
+    }
+}

@@ -1,0 +1,175 @@
+//! A program with named inputs and outputs, whatever kind of file it came from.
+
+mod interface;
+mod kind;
+mod stablehlo;
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use itertools::Itertools;
+use xlift_hlo::{Bytes, Error, Module, Origin, Result, Tensor, Type};
+
+use self::kind::Kind;
+use self::stablehlo::StableHlo;
+use crate::{Options, Tensors, files};
+
+pub use interface::{Launch, Request, TensorSpec, WholeModule};
+
+/// Sizes for inputs, by name.
+pub type Shapes = BTreeMap<String, Vec<usize>>;
+
+/// A StableHLO program or a TensorFlow model, ready to be called from any number of threads.
+///
+/// It is compiled when it first meets each combination of input shapes. The code for the most recent ones is kept.
+pub struct Program {
+    origin: Origin,
+    options: Options,
+    source: Source,
+}
+
+enum Source {
+    StableHlo(StableHlo),
+}
+
+impl Program {
+    /// Reads StableHLO (text, bytecode or a `jax.export` artifact), a GraphDef (`.pb`, `.pbtxt`),
+    /// TensorFlow-dialect MLIR or a SavedModel folder.
+    pub fn load(path: impl AsRef<Path>, options: &Options) -> Result<Self> {
+        Self::load_with(path, &Request::default(), options)
+    }
+
+    /// Like [`Self::load`], with a choice of signature, tensors to feed and tensors to fetch.
+    pub fn load_with(path: impl AsRef<Path>, request: &Request, options: &Options) -> Result<Self> {
+        let path = path.as_ref();
+        let origin = files::origin(path);
+        let source = Kind::of(path).and_then(|kind| match kind {
+            Kind::StableHlo(bytes) => {
+                StableHlo::parse(&origin.to_string(), bytes, request).map(Source::StableHlo)
+            }
+            Kind::Graph => Err(Error::new("TensorFlow graphs cannot be read")),
+        });
+        Ok(Self { source: source.map_err(|error| error.at(&origin))?, origin, options: options.clone() })
+    }
+
+    /// Reads StableHLO from memory. Errors call it `name`.
+    pub fn from_stablehlo(name: &str, code: impl AsRef<[u8]>, options: &Options) -> Result<Self> {
+        let source = StableHlo::parse(name, Bytes::copy_of(code.as_ref()), &Request::default())?;
+        Ok(Self { origin: Origin::named(name), options: options.clone(), source: Source::StableHlo(source) })
+    }
+
+    /// Takes a program made with [`hlo::Builder`](crate::hlo::Builder).
+    pub fn from_module(module: Module, options: &Options) -> Self {
+        Self { origin: Origin::default(), options: options.clone(), source: Source::StableHlo(module.into()) }
+    }
+
+    /// What the program takes. StableHLO calls its inputs `arg0`, `arg1` and so on.
+    pub fn inputs(&self) -> &[TensorSpec] {
+        match &self.source {
+            Source::StableHlo(program) => &program.inputs,
+        }
+    }
+
+    /// The names of what the program returns. StableHLO's are `out0`, `out1` and so on.
+    pub fn outputs(&self) -> &[String] {
+        match &self.source {
+            Source::StableHlo(program) => &program.outputs,
+        }
+    }
+
+    /// The options that it was loaded with.
+    pub fn options(&self) -> &Options {
+        &self.options
+    }
+
+    /// Runs the program on inputs given by name.
+    pub fn run(&self, inputs: &Tensors) -> Result<Tensors> {
+        let results = self.call(&self.bind(inputs)?)?;
+        Ok(self.outputs().iter().cloned().zip(results).collect())
+    }
+
+    /// Runs the program on arguments in the order of [`Self::inputs`]. Results are in the order of [`Self::outputs`].
+    pub fn call(&self, args: &[Tensor]) -> Result<Vec<Tensor>> {
+        match &self.source {
+            Source::StableHlo(program) => {
+                program.compiled(args, &self.options).and_then(|compiled| compiled.executable.run(args))
+            }
+        }
+        .map_err(|error| error.at(&self.origin))
+    }
+
+    /// Compiles all that a call with these arguments needs, and returns the pieces in the order that they run.
+    pub fn prepare(&self, args: &[Tensor]) -> Result<Vec<Launch>> {
+        match &self.source {
+            Source::StableHlo(program) => program.launch(args, &self.options).map(|launch| vec![launch]),
+        }
+        .map_err(|error| error.at(&self.origin))
+    }
+
+    /// The whole program as one HLO module, for inputs of these types.
+    pub fn module(&self, types: &[Type]) -> Result<WholeModule> {
+        match &self.source {
+            Source::StableHlo(program) => program.whole(types, &self.options),
+        }
+        .map_err(|error| error.at(&self.origin))
+    }
+
+    /// Puts named inputs in the order of [`Self::inputs`]. None may be missing or left over.
+    pub fn bind(&self, inputs: &Tensors) -> Result<Vec<Tensor>> {
+        self.check_names(inputs.keys())?;
+        let missing = self.inputs().iter().filter(|input| !inputs.contains_key(&input.name)).collect_vec();
+        if !missing.is_empty() {
+            return Err(Error::new(format!("no tensor was given for {}", some_of(missing.into_iter().map(describe))))
+                .at(&self.origin)
+                .help("give every input under its name; on the command line, with --inputs FILE or --input NAME=FILE"));
+        }
+        Ok(self.inputs().iter().map(|input| inputs[&input.name].clone()).collect())
+    }
+
+    /// The type of each input: that of the tensor given for it, or else the declared one with any sizes in `shapes`.
+    pub fn input_types(&self, given: &Tensors, shapes: &Shapes) -> Result<Vec<Type>> {
+        self.check_names(given.keys().chain(shapes.keys()))?;
+        let type_of = |input: &TensorSpec| {
+            let name = &input.name;
+            let ty = match (given.get(name), shapes.get(name)) {
+                (Some(tensor), Some(dims)) if tensor.dims() != dims => {
+                    let shape = dims.iter().join("x");
+                    return Err(Error::new(format!(
+                        "`{name}` was given the shape {shape}, and a {}",
+                        tensor.ty()
+                    )));
+                }
+                (Some(tensor), _) => Some(tensor.ty().clone()),
+                (None, Some(dims)) => input.dtype.map(|dtype| Type::new(dtype, dims)),
+                (None, None) => input.fixed(),
+            };
+            let ty = ty.ok_or_else(|| {
+                Error::new(format!("the program leaves the type of {} open", describe(input)))
+                    .help(format!("give a tensor for it, or its sizes as in --shape {name}=2x5x3"))
+            })?;
+            ty.check_limits()?;
+            input.check(&ty).map(|()| ty)
+        };
+        self.inputs().iter().map(|input| type_of(input).map_err(|error| error.at(&self.origin))).collect()
+    }
+
+    fn check_names<'a>(&self, mut names: impl Iterator<Item = &'a String>) -> Result<()> {
+        let known: rustc_hash::FxHashSet<_> = self.inputs().iter().map(|input| &input.name).collect();
+        let Some(unknown) = names.find(|name| !known.contains(name)) else { return Ok(()) };
+        let takes =
+            if known.is_empty() { "no inputs".into() } else { some_of(self.inputs().iter().map(describe)) };
+        Err(Error::new(format!("there is no input named `{unknown}`"))
+            .at(&self.origin)
+            .help(format!("the program takes {takes}")))
+    }
+}
+
+/// A list that is short enough for a message.
+fn some_of(mut items: impl ExactSizeIterator<Item: std::fmt::Display>) -> String {
+    let shown = items.by_ref().take(8).join(", ");
+    if items.len() > 0 { format!("{shown} and {} more", items.len()) } else { shown }
+}
+
+fn describe(input: &TensorSpec) -> String {
+    format!("`{}` ({input})", input.name)
+}
