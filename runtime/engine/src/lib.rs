@@ -28,6 +28,7 @@
 
 pub mod bench;
 mod cache;
+pub mod check;
 mod crew;
 mod executable;
 pub mod explain;

@@ -1,0 +1,134 @@
+//! Runs self-checking StableHLO programs, such as those of StableHLO's own test suite.
+//!
+//! Their inputs are constants, so a compiler that folded them would test only its evaluator. They are
+//! therefore hidden behind barriers, and the checks are made outside the program, by callbacks.
+
+use std::path::Path;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use xlift_hlo::{Builder, Error, Func, Module, Op, Region, Result, Tensor, Value, Values};
+
+use crate::{Executable, Options, files};
+
+/// What runs the programs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Runner {
+    Compiled,
+    /// The plain evaluator, which is the oracle of the other tests.
+    Evaluator,
+}
+
+#[derive(Debug)]
+pub enum Verdict {
+    Pass,
+    Fail(Error),
+    /// The file is marked `RUN-DISABLED`.
+    Skip,
+}
+
+/// Runs each program of a file, and gives its first line and its verdict.
+pub fn check_file(path: &Path, runner: Runner, options: &Options) -> Vec<(u32, Verdict)> {
+    let bytes = match files::map(path) {
+        Ok(bytes) => bytes,
+        Err(error) => return vec![(1, Verdict::Fail(error))],
+    };
+    let name = path.display().to_string();
+    let disabled = bytes.split(|&byte| byte == b'\n').any(|line| line.starts_with(b"// RUN-DISABLED"));
+    let verdict = |case: &xlift_mlir::Case<'_>| match disabled {
+        true => Verdict::Skip,
+        false => case
+            .parse(&name)
+            .and_then(|program| run(&program, runner, options))
+            .map_or_else(Verdict::Fail, |()| Verdict::Pass),
+    };
+    xlift_mlir::cases(&bytes).iter().map(|case| (case.line, verdict(case))).collect()
+}
+
+fn run(program: &xlift_mlir::Program<'_>, runner: Runner, options: &Options) -> Result<()> {
+    let (module, checks) = program.import_checks()?;
+    if !module.main.params().is_empty() {
+        return Err(
+            Error::new("a self-checking program takes no inputs").help("use `xlift run` for this one")
+        );
+    }
+    let verify = |id: u64, tensors: &[Tensor]| match (checks.get(id as usize), tensors) {
+        (Some(check), [actual, expected]) => check.verify(actual, expected).map(|()| Vec::new()),
+        _ => Err(Error::new("a self-checking program cannot call its host")),
+    };
+    match runner {
+        Runner::Compiled => {
+            let main = hide_constants(&module.main, &mut FxHashMap::default())?;
+            Executable::compile(&Module { main, ..module }, options)?.run_with(&[], &verify)?
+        }
+        Runner::Evaluator => {
+            let whole = xlift_sharding::partition(&module, options.shards)?.whole()?;
+            xlift_hlo::evaluate_with(&whole, &[], &verify)?
+        }
+    };
+    Ok(())
+}
+
+/// Leaves nothing to fold. Scalars, splats and iotas stay in sight of the simplifier, except where an
+/// op would otherwise see all its operands, and where they enter or leave a region.
+fn hide_constants(func: &Func, done: &mut FxHashMap<Region, Region>) -> Result<Func> {
+    let b = Builder::new();
+    let params: Values = func.param_types().map(|ty| b.param(ty.clone())).collect();
+    let mut visible = FxHashSet::default();
+    let hide = |values: &mut [Value], visible: &FxHashSet<Value>| {
+        for value in values.iter_mut().filter(|value| visible.contains(value)) {
+            *value = b.op(Op::Barrier, &[*value])?;
+        }
+        Ok::<_, Error>(())
+    };
+    let mut results = b.rewrite(func, &params, |node, operands| {
+        let (mut op, mut operands) = (node.op.clone(), Values::from(operands));
+        let sees_all = operands.iter().all(|operand| visible.contains(operand));
+        let stays_visible =
+            sees_all && matches!(op, Op::Constant(_) | Op::Iota { .. } | Op::Broadcast { .. });
+        if op.is_control_flow() {
+            hide(&mut operands, &visible)?;
+            for region in op.regions_mut() {
+                if !done.contains_key(region) {
+                    let hidden = hide_constants(region, done)?.into();
+                    done.insert(region.clone(), hidden);
+                }
+                *region = done[region].clone();
+            }
+        } else if sees_all && !stays_visible && !operands.is_empty() {
+            hide(&mut operands[..1], &visible)?;
+        }
+        let mut results = b.push(op, &operands)?;
+        visible.extend(results.iter().filter(|_| stays_visible));
+        if matches!(&node.op, Op::Constant(tensor) if tensor.splat().is_none()) {
+            hide(&mut results, &visible)?;
+        }
+        Ok(results)
+    })?;
+    hide(&mut results, &visible)?;
+    Ok(b.finish(&results))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_op_sees_only_constants_but_a_literal_divisor_stays() {
+        let text = b"func.func @main() -> (tensor<2xi32>, tensor<i32>) {
+            %data = stablehlo.constant dense<[8, 9]> : tensor<2xi32>
+            %threes = stablehlo.constant dense<3> : tensor<2xi32>
+            %one = stablehlo.constant dense<1> : tensor<i32>
+            %quotient = stablehlo.divide %data, %threes : tensor<2xi32>
+            %two = stablehlo.add %one, %one : tensor<i32>
+            return %quotient, %two : tensor<2xi32>, tensor<i32>
+        }";
+        let module = xlift_mlir::Program::parse("test", text).unwrap().import_static().unwrap();
+        let hidden = hide_constants(&module.main, &mut FxHashMap::default()).unwrap();
+        let sources = |result: usize| -> Vec<_> {
+            let operands = &hidden.producer(hidden.results()[result]).unwrap().operands;
+            operands.iter().map(|&operand| hidden.producer(operand).unwrap().op.name()).collect()
+        };
+        assert_eq!(sources(0), ["optimization_barrier", "broadcast_in_dim"]);
+        assert_eq!(sources(1), ["optimization_barrier", "constant"]);
+    }
+}
