@@ -71,16 +71,17 @@ fn windows<'a>(
     indices: &'a Tensor,
     windows_dims: &[usize],
 ) -> impl Iterator<Item = (Starts, View)> + 'a {
-    let (index_view, windows) = (View::whole(indices.dims()), View::whole(windows_dims));
+    // An index with no parts takes no room, but there is still one for each place.
+    let index_view = View::whole(&indices.dims().iter().map(|&size| size.max(1)).collect::<Dims>());
     let part_stride = index_view.strides.get(dims.index_vector).copied().unwrap_or(0);
-    let places = index_view.without(&[dims.index_vector]).positions();
+    let (places, windows) = (index_view.without(&[dims.index_vector]).positions(), View::whole(windows_dims));
     places.into_iter().zip(windows.without(&dims.window).positions()).map(move |(place, start)| {
         let mut starts: Starts = smallvec![0; rank];
         for (part, &d) in dims.index_map.iter().enumerate() {
             starts[d] = integer(indices, place + part * part_stride);
         }
         for (&d, &batch) in dims.operand_batch.iter().zip(&dims.indices_batch) {
-            starts[d] = (place / index_view.strides[batch].max(1) % index_view.sizes[batch]) as i128;
+            starts[d] = (place / index_view.strides[batch] % index_view.sizes[batch]) as i128;
         }
         (starts, View { start, ..windows.along(&dims.window) })
     })
