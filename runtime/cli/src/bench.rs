@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use serde::Serialize;
 use xlift::bench::{Benchmark, Length, Profile, Report};
+use xlift::spread::Ranks;
 use xlift::{Program, Result};
 
-use crate::flags::ProgramFlags;
+use crate::flags::{ProgramFlags, usage_error};
 use crate::output::{self, bytes, duration, table};
 
 #[derive(clap::Args)]
@@ -15,6 +16,7 @@ use crate::output::{self, bytes, duration, table};
 
 Examples:
   xlift bench model.mlir --profile
+  xlift bench model.mlir --shards 1,2,4,8
   xlift bench saved_model/ --shape images=8x224x224x3 --seconds 5 --json")]
 pub struct Args {
     /// Keep calling the program for this long, and at least five times
@@ -41,8 +43,15 @@ struct Findings {
     profile: Option<Profile>,
 }
 
-pub fn main(args: Args) -> Result<()> {
+pub fn main(args: Args, ranks: Option<&dyn Ranks>) -> Result<()> {
     let flags = &args.program;
+    let length = args.iterations.map_or(Length::Time(args.seconds), |count| Length::Iterations(count.get()));
+    if flags.shard_counts().len() > 1 || ranks.is_some() {
+        if args.profile {
+            usage_error("--profile takes one shard count, in one process");
+        }
+        return crate::scaling::main(flags, length, args.json, ranks);
+    }
     let given = flags.tensors()?;
     let (request, options) = (flags.request(&given), flags.options());
     let status = output::status("compiling");
@@ -50,7 +59,6 @@ pub fn main(args: Args) -> Result<()> {
         Benchmark::compile(|| Program::load_with(&flags.path, &request, &options), &given, &flags.shapes())?;
     drop(given);
     status.set_message("measuring");
-    let length = args.iterations.map_or(Length::Time(args.seconds), |count| Length::Iterations(count.get()));
     let report = benchmark.measure(length)?;
     let profile = args.profile.then(|| benchmark.profile(report.runs.iterations.min(1000))).transpose()?;
     drop(status);

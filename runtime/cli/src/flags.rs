@@ -32,16 +32,34 @@ pub struct ProgramFlags {
     /// Run on this many threads [default: the cores that the process may use]
     #[arg(long, value_name = "N", help_heading = "Parallelism")]
     threads: Option<NonZeroUsize>,
-    /// Split the program into this many shards [default: what its annotations say, or 1]
-    #[arg(long, value_name = "N", help_heading = "Parallelism")]
-    shards: Option<NonZeroUsize>,
+    /// Split the program into this many shards, automatically if it has no annotations; `bench` takes a list
+    /// [default: what its annotations say, or 1]
+    #[arg(long, value_name = "N", value_delimiter = ',', help_heading = "Parallelism")]
+    shards: Vec<NonZeroUsize>,
+    /// Arrange the shards in a mesh with these axes, for --shard
+    #[arg(long, value_name = "x=2,y=4", requires = "shard", help_heading = "Parallelism")]
+    mesh: Option<String>,
+    /// Split an input: for each dimension a mesh axis, axes as x+y, _ for none, or ? to let xlift choose
+    #[arg(long, value_name = "NAME=x,_", requires = "mesh", help_heading = "Parallelism")]
+    shard: Vec<String>,
 }
 
 impl ProgramFlags {
+    pub fn shard_counts(&self) -> Vec<usize> {
+        self.shards.iter().map(|count| count.get()).collect()
+    }
+
     pub fn options(&self) -> Options {
+        let shards = self.shard_counts().into_iter().at_most_one();
+        self.options_for(shards.unwrap_or_else(|_| usage_error("only `bench` takes a list of shard counts")))
+    }
+
+    pub fn options_for(&self, shards: Option<usize>) -> Options {
         Options {
             threads: self.threads.map(usize::from),
-            shards: self.shards.map(usize::from),
+            shards,
+            mesh: self.mesh.clone(),
+            input_shardings: self.shard.clone(),
             ..Options::default()
         }
     }
@@ -75,6 +93,11 @@ impl ProgramFlags {
         let given = self.tensors()?;
         Ok((Program::load_with(&self.path, &self.request(&given), &self.options())?, given))
     }
+}
+
+/// Ends the process as clap does for the mistakes that it can see itself.
+pub fn usage_error(problem: &str) -> ! {
+    clap::Error::raw(clap::error::ErrorKind::ArgumentConflict, format!("{problem}\n")).exit()
 }
 
 /// The tensor of that name, or a file's only one.

@@ -4,7 +4,9 @@ mod bench;
 mod explain;
 mod flags;
 mod output;
+mod ranks;
 mod run;
+mod scaling;
 
 use std::process::ExitCode;
 
@@ -35,8 +37,8 @@ The exit status is 0 for success, 1 for a bad program, bad input or failed check
 
 fn main() -> ExitCode {
     let outcome = match Verb::parse() {
-        Verb::Run(args) => run::main(args),
-        Verb::Bench(args) => bench::main(args),
+        Verb::Run(args) => ranks::join(|ranks| run::main(args, ranks)),
+        Verb::Bench(args) => ranks::join(|ranks| bench::main(args, ranks)),
         Verb::Explain(args) => explain::main(args),
         Verb::Completions { shell } => {
             let mut script = Vec::new();

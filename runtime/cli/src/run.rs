@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use xlift::spread::Ranks;
 use xlift::{Result, files};
 
 use crate::flags::ProgramFlags;
@@ -19,7 +20,7 @@ pub struct Args {
     program: ProgramFlags,
 }
 
-pub fn main(args: Args) -> Result<()> {
+pub fn main(args: Args, ranks: Option<&dyn Ranks>) -> Result<()> {
     // A mistyped name should not cost a whole run.
     args.output.as_deref().map(files::Format::of).transpose()?;
     let status = output::status("loading");
@@ -27,7 +28,12 @@ pub fn main(args: Args) -> Result<()> {
     let inputs = program.bind(&given)?;
     program.input_types(&given, &args.program.shapes())?;
     status.set_message("compiling and running");
-    let results = program.outputs().iter().cloned().zip(program.call(&inputs)?);
+    let results = match ranks {
+        Some(ranks) => crate::ranks::call(&program, &inputs, ranks)?,
+        None => Some(program.call(&inputs)?),
+    };
+    let Some(results) = results else { return Ok(()) };
+    let results = program.outputs().iter().cloned().zip(results);
     drop(status);
     match &args.output {
         Some(path) => files::write(path, &results.collect())?,

@@ -22,6 +22,7 @@
 //! | Choose threads, shards or auto-clustering | [`Options`] |
 //! | Read and write `.safetensors`, `.npz` and `.npy` | [`files`] |
 //! | Build a program op by op | [`hlo::Builder`], then [`Executable`] |
+//! | Spread a program's shards over several machines | [`spread`] |
 //! | Time a program, or see what the compiler made of it | [`mod@bench`], [`explain`] |
 //!
 //! Every failure is an [`Error`] that names the file, the place and, where there is one, the remedy.
@@ -39,6 +40,7 @@ mod memory;
 mod options;
 mod pipeline;
 mod program;
+pub mod spread;
 mod strided;
 
 pub use executable::{Executable, KernelProfile};

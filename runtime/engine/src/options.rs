@@ -15,6 +15,11 @@ pub struct Options {
     pub threads: Option<usize>,
     /// The number of shards. The default is that of the program's annotations, or 1.
     pub shards: Option<usize>,
+    /// A mesh for a program that has no annotations, such as `x=2,y=4`.
+    pub mesh: Option<String>,
+    /// How inputs lie on that mesh, each as `NAME=SPEC`. In `weights=x,_,y+z` the first dimension is split along
+    /// `x`, the second is whole, and the third is split along `y` and then `z`.
+    pub input_shardings: Vec<String>,
     /// The instructions to use. The default is the host's, unless `XLIFT_ISA` says otherwise.
     pub isa: Option<Isa>,
 }

@@ -1,6 +1,7 @@
 //! Measures how long a program takes to compile and to run.
 
 mod peak;
+mod shards;
 
 use std::time::{Duration, Instant};
 
@@ -11,6 +12,7 @@ use serde::Serialize;
 use xlift_hlo::{Bytes, Error, Number, Result, Tensor, Type};
 
 pub use peak::peak_gflops;
+pub use shards::{Scaling, ShardedReport};
 
 use crate::{Launch, Options, Program, Shapes, Tensors};
 
@@ -178,12 +180,10 @@ pub fn arguments(program: &Program, given: &Tensors, shapes: &Shapes) -> Result<
         Vec::<u8>::new()
             .try_reserve(ty.bytes())
             .map_err(|_| Error::new(format!("no memory for `{name}`, a {ty}")))?;
-        let integral = !ty.dtype.real().is_float();
         match given.get(name) {
             // A mapped file is not yet in memory, and rarely starts its tensors on a cache line.
             Some(tensor) => Tensor::from_bytes(ty, Bytes::copy_of(tensor.bytes())),
-            None if integral => Ok(Tensor::from_fn(ty, |_| Number::from(rng.random::<bool>()))),
-            None => Ok(Tensor::from_fn(ty, |_| Number::from(rng.random::<f32>()))),
+            None => Ok(random_tensor(ty, &mut rng)),
         }
     };
     program
@@ -193,6 +193,13 @@ pub fn arguments(program: &Program, given: &Tensors, shapes: &Shapes) -> Result<
         .zip(program.input_types(given, shapes)?)
         .map(argument)
         .collect()
+}
+
+fn random_tensor(ty: Type, rng: &mut SmallRng) -> Tensor {
+    let is_float = ty.dtype.real().is_float();
+    Tensor::from_fn(ty, |_| {
+        if is_float { Number::from(rng.random::<f32>()) } else { rng.random::<bool>().into() }
+    })
 }
 
 /// Keeps the compiler's own start-up out of the time of the first program.

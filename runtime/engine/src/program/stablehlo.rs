@@ -101,7 +101,7 @@ impl StableHlo {
         })
     }
 
-    fn specialize(&self, types: &[Type], _options: &Options) -> Result<Arc<Module>> {
+    fn specialize(&self, types: &[Type], options: &Options) -> Result<Arc<Module>> {
         ensure!(
             types.len() == self.inputs.len(),
             "{} inputs are needed, not {}",
@@ -109,10 +109,19 @@ impl StableHlo {
             types.len()
         );
         self.inputs.iter().zip(types).try_for_each(|(input, ty)| input.check(ty))?;
-        let module = match &self.code {
+        let mut module = match &self.code {
             Code::Static(module) => module.clone(),
             Code::Dynamic { name, bytes } => xlift_mlir::Program::parse(name, bytes)?.import(types)?.into(),
         };
+        if options.mesh.is_some() || !options.input_shardings.is_empty() {
+            let names = self.inputs.iter().map(|input| &input.name).collect_vec();
+            xlift_sharding::annotate(
+                Arc::make_mut(&mut module),
+                &names,
+                options.mesh.as_deref(),
+                &options.input_shardings,
+            )?;
+        }
         match &self.fetched {
             Some(positions) => keep_results(&module, positions).map(Arc::new),
             None => Ok(module),
