@@ -4,6 +4,7 @@ use std::num::NonZero;
 use std::sync::LazyLock;
 
 use xlift_codegen::Isa;
+use xlift_graph::ClusterOptions;
 use xlift_hlo::{Result, ensure};
 
 /// Well above the cores of any one machine.
@@ -22,6 +23,8 @@ pub struct Options {
     pub input_shardings: Vec<String>,
     /// The instructions to use. The default is the host's, unless `XLIFT_ISA` says otherwise.
     pub isa: Option<Isa>,
+    /// How a TensorFlow graph is cut into clusters.
+    pub clustering: ClusterOptions,
 }
 
 impl Options {

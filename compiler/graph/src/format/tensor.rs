@@ -1,0 +1,63 @@
+//! Reads the values of constants.
+
+use xlift_hlo::{Bytes, DType, Number, Result, Tensor, Type, bail, ensure};
+
+use super::proto;
+use crate::{Attr, DataType, Shape};
+
+/// TensorFlow's own limit on a GraphDef, which a list of values that repeats its last must not get around.
+const MAX_EXPANDED_BYTES: usize = 1 << 31;
+
+pub(super) fn tensor_type(dtype: DType, shape: &proto::Shape) -> Result<Type> {
+    let Some(dims) = Shape::from(shape).fixed() else { bail!("a stored tensor must have a known shape") };
+    let ty = Type { dtype, dims };
+    ty.check_limits().map(|()| ty)
+}
+
+/// Shares the bytes, unless they hold truth values other than 0 and 1.
+pub(super) fn raw_tensor(ty: Type, bytes: Bytes) -> Result<Tensor> {
+    let tensor = Tensor::from_bytes(ty.clone(), bytes)?;
+    Ok(if ty.dtype == DType::Bool { Tensor::from_fn(ty, |i| tensor.bytes()[i] != 0) } else { tensor })
+}
+
+pub(super) fn read_tensor(proto: proto::Tensor) -> Result<Attr> {
+    if DataType(proto.dtype) == DataType::STRING {
+        return Ok(Attr::Strings(proto.string_val.into_iter().map(Vec::from).collect()));
+    }
+    let Ok(dtype) = DataType(proto.dtype).numeric() else { return Ok(Attr::Unknown) };
+    let ty = tensor_type(dtype, &proto.tensor_shape)?;
+    if !proto.tensor_content.is_empty() {
+        return raw_tensor(ty, Bytes::from_owner(proto.tensor_content)).map(Attr::Tensor);
+    }
+
+    // Values may be listed instead. The last repeats to the end, and none at all means zeros.
+    let bits = listed_bits(&proto, dtype);
+    ensure!(bits.len() <= ty.count().max(1), "{ty} cannot hold {} values", bits.len());
+    let element = |i: usize| bits.get(i).or(bits.last()).copied().unwrap_or(0);
+    if bits.len() <= 1 && ty.count() > 1 {
+        return Ok(Attr::Splat(Tensor::from_bits(Type::scalar(dtype), element), ty.dims));
+    }
+    ensure!(ty.bytes() <= MAX_EXPANDED_BYTES, "{ty} is over the limit of 2 GiB for a constant");
+    Ok(Attr::Tensor(Tensor::from_bits(ty, element)))
+}
+
+fn listed_bits(proto: &proto::Tensor, dtype: DType) -> Vec<u128> {
+    fn each<T: Copy>(values: &[T], bits: impl Fn(T) -> u128) -> Vec<u128> {
+        values.iter().copied().map(bits).collect()
+    }
+    let paired =
+        |parts: Vec<u128>| parts.chunks_exact(2).map(|z| z[0] | z[1] << dtype.real().bits()).collect();
+    match dtype {
+        DType::F32 => each(&proto.float_val, |x| x.to_bits().into()),
+        DType::F64 => each(&proto.double_val, |x| x.to_bits().into()),
+        DType::C64 => paired(each(&proto.scomplex_val, |x| x.to_bits().into())),
+        DType::C128 => paired(each(&proto.dcomplex_val, |x| x.to_bits().into())),
+        DType::F16 | DType::BF16 => each(&proto.half_val, |x| x as u128),
+        DType::Bool => each(&proto.bool_val, Into::into),
+        DType::I64 => each(&proto.int64_val, |x| x as u128),
+        DType::U32 => each(&proto.uint32_val, Into::into),
+        DType::U64 => each(&proto.uint64_val, Into::into),
+        _ if dtype.is_float() => each(&proto.float8_val, Into::into),
+        _ => each(&proto.int_val, |x| Number::from(x).to_bits(dtype)),
+    }
+}

@@ -1,0 +1,83 @@
+//! A whole selection as one module that needs no session, for ahead-of-time compilation.
+
+use std::sync::Arc;
+
+use itertools::Itertools;
+use xlift_hlo::{Builder, Error, Module, Result, Tensor, Type, Value, ensure};
+
+use super::{Environment, Place, Source, lower_with};
+use crate::{Datum, Library, Selection, Variables};
+
+/// The variables that the module writes follow its inputs and, in the same order, its outputs. Any other
+/// variable is a constant.
+pub struct WholeModule {
+    pub module: Module,
+    pub inputs: Vec<String>,
+    pub outputs: Vec<String>,
+    /// The present value of each variable that is written.
+    pub variables: Vec<Tensor>,
+}
+
+pub fn lower_whole(
+    selection: &Selection,
+    types: &[Type],
+    library: &Library,
+    variables: &Variables,
+) -> Result<WholeModule> {
+    let Selection { function, inputs, outputs } = selection;
+    ensure!(types.len() == inputs.len(), "the model takes {} inputs, not {}", inputs.len(), types.len());
+    inputs.iter().zip(types).try_for_each(|(input, ty)| input.check(ty))?;
+    let probe = |_, _| {
+        Err(Error::new("a shape depends on the values of the inputs, so the graph is not one static program")
+            .help("make that input a constant, or run the model instead of compiling it ahead of time"))
+    };
+    let lowered = lower_with(Environment { library, variables, probe: &probe }, |scope| {
+        let args =
+            types.iter().enumerate().map(|(i, ty)| Datum::Tensor(scope.source(Source::Input(i), ty.clone())));
+        let results = scope.call(function, args.collect())?;
+        let read = |result| {
+            if let Datum::Reference(name) = result {
+                scope.read(&name).map(Datum::Tensor)
+            } else {
+                Ok(result)
+            }
+        };
+        results.into_iter().map(read).collect()
+    })?;
+
+    let (b, main, view) = (Builder::new(), &lowered.module.main, variables.view());
+    let written_type = |place: &Place| match place {
+        Place::Result(i) => main.ty(main.results()[*i]).clone(),
+        Place::Param(i) => main.ty(main.params()[*i]).clone(),
+        Place::Constant(tensor) => tensor.ty().clone(),
+    };
+    let value = |(name, place): &(Arc<str>, Place)| {
+        view.get(name).cloned().unwrap_or_else(|| Tensor::zeros(written_type(place)))
+    };
+    let values = lowered.writes.iter().map(value).collect_vec();
+    let params =
+        types.iter().chain(values.iter().map(Tensor::ty)).map(|ty| b.param(ty.clone())).collect_vec();
+    let arg = |source: &Source| match source {
+        Source::Input(i) => Ok(params[*i]),
+        Source::Variable(name) => match lowered.writes.binary_search_by_key(&name, |write| &write.0) {
+            Ok(i) => Ok(params[types.len() + i]),
+            Err(_) => view.read(name).map(|tensor| b.constant(tensor)),
+        },
+    };
+    let args: Vec<Value> = lowered.params.iter().map(arg).try_collect()?;
+    let results = b.inline(main, &args)?;
+    let places: Vec<_> = lowered.outputs.iter().map(Datum::tensor).try_collect()?;
+    let results =
+        places.into_iter().chain(lowered.writes.iter().map(|write| &write.1)).map(|place| match place {
+            Place::Result(i) => results[*i],
+            Place::Param(i) => args[*i],
+            Place::Constant(tensor) => b.constant(tensor.clone()),
+        });
+    let (results, names) = (results.collect_vec(), || lowered.writes.iter().map(|write| write.0.to_string()));
+    Ok(WholeModule {
+        module: b.finish(&results).into(),
+        inputs: inputs.iter().map(|input| input.name.clone()).chain(names()).collect(),
+        outputs: outputs.iter().cloned().chain(names()).collect(),
+        variables: values,
+    })
+}

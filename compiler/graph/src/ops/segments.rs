@@ -1,0 +1,181 @@
+//! Sums over segments, and ops whose number of results depends on their data. Such a number is asked for
+//! as a compile-time value, so the rest of the op has static shapes.
+
+use itertools::Itertools;
+use xlift_hlo::{Binary, DType, Direction, Op, Result, Scalar, Type, Value, bail, ensure, row_major_strides};
+
+use super::indexing::{scatter_rows, take};
+use super::reduction::scan;
+use super::{Counted, Named, OpDef, many, one};
+use crate::lower::Call;
+
+pub(super) const OPS: &[OpDef] = &[
+    one("UnsortedSegmentSum UnsortedSegmentProd UnsortedSegmentMin UnsortedSegmentMax", |c| {
+        c.args().and_then(|[x, ids]| reduce_segments(c, x, ids, c.size(2)?))
+    }),
+    one("SegmentSumV2 SegmentProdV2 SegmentMinV2 SegmentMaxV2", |c| {
+        c.args().and_then(|[x, ids]| reduce_segments(c, x, ids, c.size(2)?))
+    }),
+    one("SegmentSum SegmentMean SegmentProd SegmentMin SegmentMax", |c| {
+        c.args().and_then(|[x, ids]| reduce_segments(c, x, ids, past_largest(c, ids)?))
+    })
+    .data_dependent(),
+    one("SparseSegmentSum SparseSegmentMean SparseSegmentSqrtN", |c| sparse(c, past_largest(c, c.arg(2)?)?))
+        .data_dependent(),
+    one(
+        "SparseSegmentSumWithNumSegments SparseSegmentMeanWithNumSegments SparseSegmentSqrtNWithNumSegments",
+        |c| sparse(c, c.size(3)?),
+    ),
+    one("Bincount DenseBincount", count_bins),
+    one("Where", positions_of_truth).data_dependent(),
+    many("Unique", Named("y idx"), |c| Ok(unique(c)?.into())).data_dependent(),
+    many("UniqueWithCounts", Named("y idx count"), |c| {
+        let [values, ids] = unique(c)?;
+        Ok(vec![values, ids, segment_sizes(c, ids, c.dims(values)[0], c.dtype(ids))?])
+    })
+    .data_dependent(),
+    many("DynamicPartition", Counted("num_partitions"), |c| {
+        let [x, ids] = c.args()?;
+        let count = c.attr("num_partitions")?;
+        c.require_below(ids, count, "a partition")?;
+        (0..count).map(|i| compress(c, x, c.formula([ids], |[id]| id.eq(i))?)).collect()
+    })
+    .data_dependent(),
+    many("ListDiff", Named("out idx"), |c| {
+        let [x, y] = c.args()?;
+        let dims = [c.shape::<1>(x)?[0], c.shape::<1>(y)?[0]];
+        let differs = c.ne(c.broadcast(x, &dims, &[0])?, c.broadcast(y, &dims, &[1])?)?;
+        let (kept, index) = (c.reduce(Binary::And, differs, &[1])?, c.attr_or("out_idx", DType::I32)?);
+        Ok(vec![compress(c, x, kept)?, compress(c, c.positions(index, &dims[..1], 0)?, kept)?])
+    }),
+    one("DynamicStitch ParallelDynamicStitch", stitch),
+];
+
+/// A number that the result's shape depends on.
+fn known_size(c: &Call<'_>, size: Value) -> Result<usize> {
+    Ok(c.known(size)?.get(0).to_f64() as usize)
+}
+
+fn flat(c: &Call<'_>, x: Value) -> Result<Value> {
+    c.reshape(x, &[c.ty(x).count()])
+}
+
+fn past_largest(c: &Call<'_>, ids: Value) -> Result<usize> {
+    c.require(c.formula([ids], |[id]| id.ge(0))?, "an index is negative")?;
+    known_size(c, c.formula([c.reduce(Binary::Max, flat(c, ids)?, &[0])?], |[id]| id.max(-1) + 1)?)
+}
+
+/// `count` rows like those of `x` after its first `leading` dimensions.
+fn rows_like(c: &Call<'_>, x: Value, leading: usize, count: usize) -> Result<Type> {
+    let dims = c.dims(x);
+    let Some(row) = dims.get(leading..) else { bail!("{} has fewer dimensions than its indices", c.ty(x)) };
+    Ok(Type::new(c.dtype(x), &[&[count], row].concat()))
+}
+
+fn segment_sizes(c: &Call<'_>, ids: Value, count: usize, dtype: DType) -> Result<Value> {
+    scatter_rows(c, c.full(&Type::new(dtype, &[count]), 0)?, ids, c.scalar(dtype, 1), Some(Binary::Add))
+}
+
+/// The op's name says how to reduce. A negative id drops its row.
+fn reduce_segments(c: &Call<'_>, x: Value, ids: Value, count: usize) -> Result<Value> {
+    let (is, dtype) = (|word| c.node.op.contains(word), c.dtype(x));
+    let largest = dtype.float_format().map(|format| format.max_finite());
+    let (op, finite_start) = match () {
+        () if is("Prod") => (Binary::Mul, None),
+        () if is("Min") => (Binary::Min, largest),
+        () if is("Max") => (Binary::Max, largest.map(|largest| -largest)),
+        () => (Binary::Add, None),
+    };
+    let start = finite_start.map(Into::into).or(op.identity(dtype)).unwrap_or(0.into());
+    c.require(
+        c.formula([ids], |[id]| id.convert(DType::I64).lt(count))?,
+        &format!("a segment is not below {count}"),
+    )?;
+    let totals = scatter_rows(c, c.full(&rows_like(c, x, c.rank(ids), count)?, start)?, ids, x, Some(op))?;
+    let with_sizes = || Ok([totals, c.along(segment_sizes(c, ids, count, dtype)?, 0, totals)?]);
+    let empty_is_zero = (is("Min") || is("Max")) && !is("Unsorted") && !is("V2");
+    match () {
+        () if is("Mean") => c.formula(with_sizes()?, |[total, n]| total / n.max(1)),
+        () if is("SqrtN") => c.formula(with_sizes()?, |[total, n]| total / n.max(1).sqrt()),
+        () if empty_is_zero => c.formula(with_sizes()?, |[total, n]| n.eq(0).select(0, total)),
+        () => Ok(totals),
+    }
+}
+
+fn sparse(c: &Call<'_>, count: usize) -> Result<Value> {
+    reduce_segments(c, super::indexing::gather(c, c.arg(0)?, 0)?, c.arg(2)?, count)
+}
+
+fn count_bins(c: &Call<'_>) -> Result<Value> {
+    let ([values, _, weights], size) = (c.args()?, c.size(1)?);
+    let by_row = &*c.node.op == "DenseBincount" && c.rank(values) == 2;
+    let rows = if by_row { c.dims(values)[0] } else { 1 };
+    c.require(c.formula([values], |[x]| x.ge(0))?, "a value is negative")?;
+    let row = if by_row { c.positions(DType::I64, &c.dims(values), 0)? } else { c.scalar(DType::I64, 0) };
+    let bins =
+        c.formula([c.convert(values, DType::I64)?, row], |[x, row]| x.ge(size).select(-1, row * size + x))?;
+    let is_binary = c.flag("binary_output");
+    let amounts = if is_binary || c.ty(weights).count() == 0 { c.scalar_like(weights, 1) } else { weights };
+    let zeros = c.full(&Type::new(c.dtype(weights), &[rows.saturating_mul(size)]), 0)?;
+    let counts = scatter_rows(c, zeros, bins, amounts, (!is_binary).then_some(Binary::Add))?;
+    if by_row { c.reshape(counts, &[rows, size]) } else { Ok(counts) }
+}
+
+/// For each element of a vector of flags, how many are set up to and including it, less one.
+fn ranks(c: &Call<'_>, flags: Value) -> Result<(Value, usize)> {
+    let ones = c.convert(flags, DType::I64)?;
+    let ranks = c.formula([scan(c, Binary::Add, ones, 0, false)?], |[total]| total - 1)?;
+    Ok((ranks, known_size(c, c.sum(ones, &[0])?)?))
+}
+
+/// The rows of `x` where `mask`, which has its leading dimensions, is set.
+pub(super) fn compress(c: &Call<'_>, x: Value, mask: Value) -> Result<Value> {
+    let flags = flat(c, mask)?;
+    let (ranks, count) = ranks(c, flags)?;
+    let places = c.select(flags, ranks, c.scalar(DType::I64, -1))?;
+    let rows = c.reshape(x, &rows_like(c, x, c.rank(mask), c.ty(mask).count())?.dims)?;
+    scatter_rows(c, c.full(&rows_like(c, rows, 1, count)?, 0)?, places, rows, None)
+}
+
+fn positions_of_truth(c: &Call<'_>) -> Result<Value> {
+    let mask = c.pointwise(|[x]| x.ne(0))?;
+    let dims = c.dims(mask);
+    let offsets = compress(c, c.positions(DType::I64, &[c.ty(mask).count()], 0)?, flat(c, mask)?)?;
+    let offsets = c.broadcast(offsets, &[c.dims(offsets)[0], dims.len()], &[0])?;
+    let [strides, sizes] =
+        [row_major_strides(&dims), dims].map(|row| c.along(c.vector(DType::I64, &row), 1, offsets));
+    c.rem(c.div(offsets, strides?)?, sizes?)
+}
+
+/// The distinct values in order of first appearance, and the position of each element among them.
+fn unique(c: &Call<'_>) -> Result<[Value; 2]> {
+    let x = c.arg(0)?;
+    let [size] = c.shape(x)?;
+    let here = c.positions(DType::I64, &[size], 0)?;
+    let scalars = [c.dtype(x), c.dtype(x), DType::I64, DType::I64].map(Type::scalar);
+    let less = Scalar::Compare { direction: Direction::Lt, total: c.dtype(x).is_float() };
+    let less = c.region(scalars, |b, args| Ok([b.map(less, &args[..2])?]))?;
+    let without_negative_zero = c.formula([x], |[x]| x.eq(0).select(0, x))?;
+    let [sorted, origins] = c.push(Op::Sort { dim: 0, less }, &[without_negative_zero, here])?[..] else {
+        unreachable!("a sort has a result for each operand")
+    };
+    // The sort is stable, so each run of equal values begins with the first to appear.
+    let previous = c.pad_dim(sorted, c.scalar_like(x, 0), 0, 1, -1)?;
+    let run_starts = scan(c, Binary::Max, c.only_where(c.ne(sorted, previous)?, here)?, 0, false)?;
+    let firsts = scatter_rows(c, here, origins, take(c, origins, run_starts, 0, 0)?, None)?;
+    let is_first = c.eq(firsts, here)?;
+    let ids = take(c, ranks(c, is_first)?.0, firsts, 0, 0)?;
+    Ok([compress(c, x, is_first)?, c.convert(ids, c.attr_or("out_idx", DType::I32)?)?])
+}
+
+fn stitch(c: &Call<'_>) -> Result<Value> {
+    let count = c.inputs.len() / 2;
+    ensure!(count > 0, "there is nothing to stitch");
+    let (indices, parts) = (c.arg_range(0..count)?, c.arg_range(count..2 * count)?);
+    let all: Vec<_> = indices.iter().map(|&ids| flat(c, ids)).try_collect()?;
+    let ty = rows_like(c, parts[0], c.rank(indices[0]), past_largest(c, c.concatenate(&all, 0)?)?)?;
+    indices
+        .into_iter()
+        .zip(parts)
+        .try_fold(c.full(&ty, 0)?, |x, (ids, part)| scatter_rows(c, x, ids, part, None))
+}
