@@ -1,6 +1,7 @@
 //! The xlift command. Each verb has a module with its flags and a `main`.
 
 mod bench;
+mod check;
 mod explain;
 mod flags;
 mod output;
@@ -22,6 +23,8 @@ enum Verb {
     Bench(bench::Args),
     /// Show a program's clusters, its sharding and its HLO after each stage
     Explain(explain::Args),
+    /// Run self-checking StableHLO programs as compiled code
+    Check(check::Args),
     /// Print a script that completes xlift's commands in a shell
     #[command(after_help = "Example:\n  source <(xlift completions bash)")]
     Completions {
@@ -40,6 +43,10 @@ fn main() -> ExitCode {
         Verb::Run(args) => ranks::join(|ranks| run::main(args, ranks)),
         Verb::Bench(args) => ranks::join(|ranks| bench::main(args, ranks)),
         Verb::Explain(args) => explain::main(args),
+        Verb::Check(args) => match check::main(args) {
+            Ok(status) => return status,
+            Err(error) => Err(error),
+        },
         Verb::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Verb::command(), "xlift", &mut script);
