@@ -116,7 +116,8 @@ pub fn atan2(b: &Builder, y: Value, x: Value) -> Value {
 
 fn small_sin(b: &Builder, r: Value) -> Value {
     let square = b.mul(r, r);
-    b.mul_add(b.mul(r, square), horner(b, square, SIN.of(r)), r)
+    // Rounding could carry the peak past 1, where an arcsine would be NaN.
+    clamp(b, b.mul_add(b.mul(r, square), horner(b, square, SIN.of(r)), r), -1.0, 1.0)
 }
 
 /// Writes an angle that is not negative as `n * period * π + r`, with `n` half an integer less if `halfway`.

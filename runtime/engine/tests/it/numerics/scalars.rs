@@ -1,0 +1,101 @@
+//! Every scalar op on every type agrees with the evaluator, exactly unless the op is an approximation.
+
+use xlift_hlo::{Binary, DType, Direction, Func, Op, Scalar, Tensor, Unary, evaluate};
+
+use super::{awkward_bits, compile_everywhere, func_of, vector};
+
+#[test]
+fn unary_ops_and_conversions() {
+    for dtype in real_types() {
+        let precisions = [(5, 10), (8, 7), (4, 3), (3, 0), (11, 2)]
+            .map(|(exponent_bits, mantissa_bits)| Scalar::ReducePrecision { exponent_bits, mantissa_bits });
+        let unary = Unary::ALL.iter().map(|&op| Scalar::Unary(op)).chain(precisions);
+        let conversions = real_types().flat_map(|to| [Scalar::Convert(to), Scalar::Bitcast(to)]);
+        let bits = if dtype.bits() <= 8 { (0..1 << dtype.bits()).collect() } else { awkward_bits(dtype) };
+        check(unary.chain(conversions), &[vector(dtype, &bits)]);
+    }
+}
+
+#[test]
+fn binary_ops_and_comparisons() {
+    for dtype in real_types() {
+        let bits = awkward_bits(dtype);
+        let (left, right): (Vec<_>, Vec<_>) =
+            bits.iter().flat_map(|&x| bits.iter().map(move |&y| (x, y))).unzip();
+        let comparisons = Direction::ALL
+            .iter()
+            .flat_map(|&direction| [false, true].map(|total| Scalar::Compare { direction, total }));
+        let binary = Binary::ALL.iter().filter(|&&op| op != Binary::Complex).map(|&op| Scalar::Binary(op));
+        let [left, right] = [left, right].map(|bits| vector(dtype, &bits));
+        check(binary.chain(comparisons), &[left.clone(), right.clone()]);
+        check([Scalar::Fma], &[left.clone(), right, left]);
+    }
+}
+
+/// Division, shifts, powers, maxima and minima have other forms for a constant operand.
+#[test]
+fn binary_ops_with_a_constant() {
+    use {Binary::*, DType::*};
+    for dtype in [I8, U16, I32, U32, I64, U64, F32, F64] {
+        let args = [vector(dtype, &awkward_bits(dtype))];
+        let ops: &[_] =
+            if dtype.is_float() { &[Div, Pow, Max, Min] } else { &[Div, Rem, Pow, Shl, ShrArithmetic] };
+        let func = func_of(&args, |b, x| {
+            let constant = |bits| b.reshape(b.constant(vector(dtype, &[bits])), &[]);
+            let with = |op, bits| b.binary(op, x[0], b.broadcast_to(constant(bits)?, args[0].dims())?);
+            ops.iter()
+                .flat_map(|&op| awkward_bits(dtype).into_iter().map(move |bits| with(op, bits)))
+                .collect()
+        });
+        compare(&func, &args);
+    }
+}
+
+fn real_types() -> impl Iterator<Item = DType> {
+    DType::ALL.iter().copied().filter(|dtype| !dtype.is_complex())
+}
+
+fn check(ops: impl IntoIterator<Item = Scalar>, args: &[Tensor]) {
+    let dtypes: Vec<DType> = args.iter().map(Tensor::dtype).collect();
+    let defined = ops.into_iter().filter(|op| op.result_dtype(&dtypes).is_ok());
+    // This type has no zero, so arithmetic that underflows in f32 gives NaN, and in the evaluator's f64 does not.
+    let is_arithmetic = |op: &Scalar| matches!(op, Scalar::Unary(_) | Scalar::Binary(_) | Scalar::Fma);
+    let defined = defined.filter(|op| dtypes[0] != DType::F8E8M0FNU || !is_arithmetic(op));
+    compare(&func_of(args, |b, x| defined.map(|op| b.map(op, x)).collect()), args);
+}
+
+fn compare(func: &Func, args: &[Tensor]) {
+    let expected = evaluate(func, args).unwrap();
+    for executable in compile_everywhere(func) {
+        for (k, (got, want)) in executable.run(args).unwrap().iter().zip(&expected).enumerate() {
+            let op = &func.producer(func.results()[k]).unwrap().op;
+            for i in 0..want.ty().count() {
+                let [x, y] = [got, want].map(|tensor| tensor.get(i).to_f64());
+                let agree = if x.is_nan() || y.is_nan() {
+                    x.is_nan() && y.is_nan()
+                } else {
+                    got.bits(i).abs_diff(want.bits(i)) <= allowed_ulps(op, want.dtype())
+                };
+                let operands = || args.iter().map(|arg| arg.get(i)).collect::<Vec<_>>();
+                assert!(agree, "out{k}: {op:?} of {} {:?} is {x:e}, not {y:e}", args[0].dtype(), operands());
+            }
+        }
+    }
+}
+
+fn allowed_ulps(op: &Op, dtype: DType) -> u128 {
+    use Unary::*;
+    let is_approximate = matches!(
+        op,
+        Op::Map(
+            Scalar::Binary(Binary::Pow | Binary::Atan2)
+                | Scalar::Unary(Rsqrt | Cbrt | Exp | Exp2 | Expm1 | Log | Log2 | Log1p | Logistic)
+                | Scalar::Unary(Sin | Cos | Tan | Tanh | Erf)
+        )
+    );
+    match dtype {
+        _ if !is_approximate || !dtype.is_float() => 0,
+        DType::F32 | DType::F64 => 3,
+        _ => 1,
+    }
+}
