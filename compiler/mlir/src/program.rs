@@ -1,6 +1,7 @@
 //! A parsed StableHLO module: its symbols, and the signature of its entry function.
 
 use std::fmt;
+use std::sync::Arc;
 
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
@@ -38,7 +39,7 @@ pub struct Port<'a> {
     pub dtype: DType,
     /// `None` if the rank is unknown. It holds `None` for each unknown size.
     pub dims: Option<Vec<Option<usize>>>,
-    pub attributes: Dictionary<'a>,
+    pub attributes: Arc<Dictionary<'a>>,
 }
 
 impl<'a> Program<'a> {
@@ -213,11 +214,13 @@ impl<'p, 'a> Function<'p, 'a> {
         let all = self.op.attributes.get(attributes).and_then(Attribute::as_array).unwrap_or_default();
         let (mut ports, mut leaves) = (Vec::with_capacity(types.len()), Vec::new());
         for (i, ty) in types.iter().enumerate() {
-            let is_tuple = matches!(ty.kind(), TyKind::Tuple(_));
-            let attributes = all.get(i).and_then(Attribute::as_dictionary).filter(|_| !is_tuple);
+            let attributes = match (all.get(i), ty.kind()) {
+                (Some(Attribute::Dictionary(own)), kind) if !matches!(kind, TyKind::Tuple(_)) => own.clone(),
+                _ => Arc::default(),
+            };
             ty.collect_leaves(&mut leaves);
             for leaf in leaves.drain(..) {
-                let attributes = attributes.cloned().unwrap_or_default();
+                let attributes = attributes.clone();
                 ports.push(Port { dtype: leaf.dtype()?, dims: leaf.dims().map(<[_]>::to_vec), attributes });
             }
         }

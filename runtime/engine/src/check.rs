@@ -33,8 +33,7 @@ pub fn check_file(path: &Path, runner: Runner, options: &Options) -> Vec<(u32, V
         Err(error) => return vec![(1, Verdict::Fail(error))],
     };
     let name = path.display().to_string();
-    let disabled = bytes.split(|&byte| byte == b'\n').any(|line| line.starts_with(b"// RUN-DISABLED"));
-    let verdict = |case: &xlift_mlir::Case<'_>| match disabled {
+    let verdict = |case: &xlift_mlir::Case<'_>| match case.disabled {
         true => Verdict::Skip,
         false => case
             .parse(&name)

@@ -235,13 +235,7 @@ fn convolution(dims: &ConvDims, args: &str) -> String {
 fn properties(op: &Op, shape: &[usize]) -> String {
     match op {
         Op::Gather { dims, slice_sizes } => {
-            let names = [
-                "offset_dims",
-                "collapsed_slice_dims",
-                "operand_batching_dims",
-                "start_indices_batching_dims",
-                "start_index_map",
-            ];
+            let names = IndexingDims::GATHER_FIELDS;
             format!(
                 "dimension_numbers = #stablehlo.gather<{}>, slice_sizes = {}",
                 indexing(dims, names),
@@ -249,13 +243,7 @@ fn properties(op: &Op, shape: &[usize]) -> String {
             )
         }
         Op::Scatter { dims, .. } => {
-            let names = [
-                "update_window_dims",
-                "inserted_window_dims",
-                "input_batching_dims",
-                "scatter_indices_batching_dims",
-                "scatter_dims_to_operand_dims",
-            ];
+            let names = IndexingDims::SCATTER_FIELDS;
             format!("scatter_dimension_numbers = #stablehlo.scatter<{}>", indexing(dims, names))
         }
         Op::Reduce { dims, .. } => format!("dimensions = {}", array(dims)),
@@ -277,6 +265,26 @@ fn properties(op: &Op, shape: &[usize]) -> String {
         ),
         _ => String::new(),
     }
+}
+
+impl IndexingDims {
+    /// What StableHLO's gather calls the five lists, in order.
+    pub const GATHER_FIELDS: [&str; 5] = [
+        "offset_dims",
+        "collapsed_slice_dims",
+        "operand_batching_dims",
+        "start_indices_batching_dims",
+        "start_index_map",
+    ];
+
+    /// What its scatter calls them.
+    pub const SCATTER_FIELDS: [&str; 5] = [
+        "update_window_dims",
+        "inserted_window_dims",
+        "input_batching_dims",
+        "scatter_indices_batching_dims",
+        "scatter_dims_to_operand_dims",
+    ];
 }
 
 fn indexing(dims: &IndexingDims, names: [&str; 5]) -> String {

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use itertools::Itertools;
-use xlift_hlo::{Bytes, Number, Result, Type};
+use xlift_hlo::{Bytes, MAX_RANK, Number, Result, Type, ensure};
 
 use super::reader::{Reader, damaged};
 use super::tables::{Tables, entry};
@@ -57,7 +57,7 @@ impl<'a> Tables<'a> {
                 (("name", name), ("sub_axis_info", is_part.then(|| self.attribute(data)).transpose()?))
             }
             5 => {
-                let axes = Attribute::Array(self.attributes(data)?.into());
+                let axes = Attribute::Array(self.dims_or_axes(data)?.into());
                 (("axes", axes), ("open", Some(Attribute::Bool(data.byte()? == 0))))
             }
             23 => (("mesh", self.attribute(data)?), ("axes", Some(self.attribute(data)?))),
@@ -82,13 +82,20 @@ impl<'a> Tables<'a> {
             Some((axes.as_array()?.iter().map(AxisRef::from_fields).collect::<Option<_>>()?, open.as_bool()?))
         };
         let mesh = self.attribute(data)?;
-        let dims = self.attributes(data)?.iter().map(dim).collect::<Option<_>>();
+        let dims = self.dims_or_axes(data)?.iter().map(dim).collect::<Option<_>>();
         let dims = dims.ok_or_else(|| damaged("a sharding has a dimension that is not one"))?;
         Ok(Attribute::Sharding(ShardingSpec { mesh, dims, unreduced }.into()))
     }
 
     fn attributes(&mut self, data: &mut Reader<'a>) -> Result<Vec<Attribute<'a>>> {
         data.list(|data| self.attribute(data))
+    }
+
+    /// Each sharding copies these, so they must be few.
+    fn dims_or_axes(&mut self, data: &mut Reader<'a>) -> Result<Vec<Attribute<'a>>> {
+        let parts = self.attributes(data)?;
+        ensure!(parts.len() <= MAX_RANK, "a sharding has more than {MAX_RANK} dimensions or axes");
+        Ok(parts)
     }
 
     fn name(&mut self, data: &mut Reader<'a>) -> Result<&'a str> {

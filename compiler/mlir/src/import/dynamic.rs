@@ -3,7 +3,7 @@
 use xlift_hlo::{Binary, DType, Dims, Op, Result, Scalar, Type, Value, Values};
 
 use super::site::Site;
-use super::tensor;
+use super::{shape, tensor};
 
 /// Returns `None` for an op of another family.
 pub(super) fn import(site: &Site<'_, '_, '_>) -> Result<Option<Value>> {
@@ -48,7 +48,7 @@ pub(super) fn import(site: &Site<'_, '_, '_>) -> Result<Option<Value>> {
             b.op(tensor::gather(site, site.known_sizes(sizes)?)?, &[x, indices])?
         }
         "real_dynamic_slice" => real_dynamic_slice(site)?,
-        _ => return Ok(None),
+        _ => return shape::import(site),
     };
     Ok(Some(value))
 }

@@ -14,6 +14,7 @@ mod dynamic;
 mod normalization;
 mod quantized;
 mod reduction;
+mod shape;
 mod sharding;
 mod site;
 mod tensor;
@@ -235,6 +236,7 @@ impl<'p, 'a> Importer<'p, 'a> {
                 bound.len() == self.program.document.ty(operand).leaf_count(),
                 "an operand is defined outside the function"
             );
+            ensure!(leaves.len() <= self.work, "the operands hold too many tensors");
             leaves.extend_from_slice(bound);
         }
         Ok(leaves)

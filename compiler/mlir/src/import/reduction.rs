@@ -4,7 +4,7 @@
 //! the type that the region declares, and a captured scalar rides along as one more operand.
 
 use itertools::Itertools;
-use xlift_hlo::{Builder, Func, Op, Region, Result, Type, Value, Values};
+use xlift_hlo::{Builder, Func, IndexingDims, Op, Region, Result, Type, Value, Values};
 
 use super::site::Site;
 use super::{Importer, contraction, quantized, tensor};
@@ -79,13 +79,7 @@ impl<'p, 'a> Importer<'p, 'a> {
         let combiner = self.combiner(site, 0, &inputs)?;
         let operands =
             [&combiner.extend(b, &inputs)?, &site.operands[n..=n], &combiner.extend(b, &updates)?].concat();
-        let names = [
-            "update_window_dims",
-            "inserted_window_dims",
-            "input_batching_dims",
-            "scatter_indices_batching_dims",
-            "scatter_dims_to_operand_dims",
-        ];
+        let names = IndexingDims::SCATTER_FIELDS;
         let dims = tensor::indexing_dims(site.structure("scatter_dimension_numbers"), names)?;
         Ok(b.push(Op::Scatter { dims, combiner: combiner.into_region(b)? }, &operands)?[..n].into())
     }

@@ -148,13 +148,7 @@ pub(super) fn pad(site: &Site<'_, '_, '_>, low: &[i64], high: &[i64], interior: 
 }
 
 pub(super) fn gather(site: &Site<'_, '_, '_>, slice_sizes: Dims) -> Result<Op> {
-    let names = [
-        "offset_dims",
-        "collapsed_slice_dims",
-        "operand_batching_dims",
-        "start_indices_batching_dims",
-        "start_index_map",
-    ];
+    let names = IndexingDims::GATHER_FIELDS;
     Ok(Op::Gather { dims: indexing_dims(site.structure("dimension_numbers"), names)?, slice_sizes })
 }
 

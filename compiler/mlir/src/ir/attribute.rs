@@ -11,7 +11,7 @@ use super::{Elements, Ty};
 pub type Integers = SmallVec<[i64; 4]>;
 
 /// No list of dimensions or devices is longer, so a splat never expands to more.
-const MAX_INTEGERS: usize = 1 << 20;
+const MAX_INTEGERS: usize = 1 << 16;
 
 #[derive(Clone, Debug)]
 pub enum Attribute<'a> {
@@ -57,19 +57,24 @@ pub struct AxisRef<'a> {
     pub part: Option<(i64, i64)>,
 }
 
-impl MeshSpec<'_> {
+impl<'a> MeshSpec<'a> {
     /// The name and size in a `#stablehlo.mesh_axis`.
-    pub(crate) fn axis(fields: &Attribute<'_>) -> Option<(Cow<'static, str>, i64)> {
+    pub(crate) fn axis(fields: &Attribute<'a>) -> Option<(Cow<'a, str>, i64)> {
         Some((AxisRef::from_fields(fields)?.name, fields.as_dictionary()?.get("size")?.as_int()?))
     }
 }
 
-impl AxisRef<'static> {
+impl<'a> AxisRef<'a> {
     /// Reads a `#stablehlo.axis_ref`.
-    pub(crate) fn from_fields(fields: &Attribute<'_>) -> Option<Self> {
+    pub(crate) fn from_fields(fields: &Attribute<'a>) -> Option<Self> {
         let fields = fields.as_dictionary()?;
         let part = fields.get("sub_axis_info").and_then(|part| part.as_ints()?.into_iter().collect_tuple());
-        Some(Self { name: fields.get("name")?.as_str()?.to_owned().into(), part })
+        let name = match fields.get("name")? {
+            &Attribute::Word(name) => name.into(),
+            &Attribute::String(Cow::Borrowed(name)) => String::from_utf8_lossy(name),
+            other => other.as_str()?.to_owned().into(),
+        };
+        Some(Self { name, part })
     }
 }
 
@@ -146,6 +151,16 @@ impl<'a> Attribute<'a> {
 
     pub fn as_dictionary(&self) -> Option<&Dictionary<'a>> {
         if let Self::Dictionary(dictionary) = self { Some(dictionary) } else { None }
+    }
+
+    /// How many bytes a clone copies, as opposed to sharing them.
+    pub(crate) fn owned_bytes(&self) -> usize {
+        match self {
+            Self::Ints(values) => size_of_val(&values[..]),
+            Self::String(Cow::Owned(bytes)) => bytes.len(),
+            Self::Symbol(Cow::Owned(name)) => name.len(),
+            _ => 0,
+        }
     }
 
     pub fn as_type(&self) -> Option<&Ty> {

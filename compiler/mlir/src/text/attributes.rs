@@ -126,6 +126,8 @@ impl<'a> Parser<'a> {
         else {
             let undefined = || self.at.error_at(start, format!("the attribute #{name} is not defined"));
             let value = self.document.aliases.get(name).cloned().ok_or_else(undefined)?;
+            let too_many = || self.at.error_at(start, format!("#{name} is too large to be used so often"));
+            self.spare_bytes = self.spare_bytes.checked_sub(value.owned_bytes()).ok_or_else(too_many)?;
             return self.reach(self.alias_depths[name]).map(|()| value);
         };
         match (dialect, kind) {

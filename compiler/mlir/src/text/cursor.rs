@@ -184,7 +184,9 @@ impl<'a> Cursor<'a> {
                 b'>' | b')' | b']' | b'}' => depth -= 1,
                 b'-' if bytes.get(at) == Some(&b'>') => at += 1,
                 b'"' => at = self.string_end(at - 1)?,
-                b'/' if bytes.get(at) == Some(&b'/') => at += self.text[at..].find('\n').unwrap_or(0),
+                b'/' if bytes.get(at) == Some(&b'/') => {
+                    at += self.text[at..].find('\n').unwrap_or(bytes.len() - at)
+                }
                 _ => {}
             }
         }

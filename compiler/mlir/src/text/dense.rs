@@ -37,6 +37,18 @@ impl<'a> Parser<'a> {
         Ok((attribute, ty))
     }
 
+    /// `number : type`
+    pub(super) fn bare_constant(&mut self) -> Result<(Attribute<'a>, Ty)> {
+        let (start, literal) = (self.at.position, self.at.literal());
+        self.at.expect(":")?;
+        let ty = self.ty()?;
+        let scalar = ty.dtype().ok().and_then(|dtype| Some((Type::scalar(dtype), bits(literal, dtype)?)));
+        let (scalar, bits) =
+            scalar.ok_or_else(|| self.at.error_at(start, format!("expected a value of type {ty}")))?;
+        let data = Tensor::from_bits(scalar.clone(), |_| bits);
+        Ok((Attribute::Elements(Elements { ty: scalar, data }.into()), ty))
+    }
+
     fn elements(&mut self, ty: Type) -> Result<Elements> {
         let data = match self.at.peek() {
             b'"' => return Elements::from_raw(ty, self.hexadecimal()?),

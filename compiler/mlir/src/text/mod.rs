@@ -90,6 +90,10 @@ struct Parser<'a> {
     alias_depths: FxHashMap<&'a str, usize>,
     depth: usize,
     deepest: usize,
+    /// How much more the uses of aliases may copy, so that memory stays in proportion to the text.
+    spare_bytes: usize,
+    /// The number of the first value of the innermost region.
+    first_value: usize,
 }
 
 impl<'a> Parser<'a> {
@@ -104,6 +108,8 @@ impl<'a> Parser<'a> {
             alias_depths: FxHashMap::default(),
             depth: 0,
             deepest: 0,
+            spare_bytes: 256 * text.len(),
+            first_value: 0,
         }
     }
 
@@ -186,7 +192,7 @@ impl<'a> Parser<'a> {
         op.results = types.into_iter().map(|ty| self.document.new_value(ty)).collect();
         let mut results = op.results.iter().copied();
         for (name, count) in names {
-            self.define(name, results.by_ref().take(count as usize).collect());
+            self.define(name, results.by_ref().take(count as usize).collect(), start)?;
         }
         op.location = self.location()?;
         Ok(op)
@@ -267,9 +273,13 @@ impl<'a> Parser<'a> {
         self.each("(", ")", |p| p.operand().map(|operand| op.operands.push(operand)))
     }
 
-    fn define(&mut self, name: &'a str, values: ValueIds) {
+    fn define(&mut self, name: &'a str, values: ValueIds, position: usize) -> Result<()> {
         let hidden = self.values.insert(name, values);
+        if hidden.iter().flatten().any(|value| value.index() >= self.first_value) {
+            return Err(self.at.error_at(position, format!("%{name} is defined twice")));
+        }
         self.scoped.push((name, hidden));
+        Ok(())
     }
 
     /// `%name: type`
@@ -284,6 +294,7 @@ impl<'a> Parser<'a> {
     /// `{ ops }`, whose parameters are either given or in a label at its start.
     fn region(&mut self, params: &[(&'a str, Ty)]) -> Result<Block<'a>> {
         self.scope(|p, block| {
+            let start = p.at.position;
             p.at.expect("{")?;
             let mut labelled = Vec::new();
             if p.at.peek() == b'^' {
@@ -296,7 +307,7 @@ impl<'a> Parser<'a> {
             for (name, ty) in params.iter().chain(&labelled) {
                 let value = p.document.new_value(ty.clone());
                 block.params.push(value);
-                p.define(name, ValueIds::from_elem(value, 1));
+                p.define(name, ValueIds::from_elem(value, 1), start)?;
             }
             while !p.at.eat("}") {
                 if p.at.peek() == b'^' {
@@ -312,7 +323,9 @@ impl<'a> Parser<'a> {
     fn scope(&mut self, fill: impl FnOnce(&mut Self, &mut Block<'a>) -> Result<()>) -> Result<Block<'a>> {
         let outer = self.scoped.len();
         let mut block = Block { first_value: self.document.types.len(), ..Block::default() };
+        let outer_first = std::mem::replace(&mut self.first_value, block.first_value);
         self.nested(|p| fill(p, &mut block))?;
+        self.first_value = outer_first;
         for (name, hidden) in self.scoped.drain(outer..).rev() {
             match hidden {
                 Some(values) => self.values.insert(name, values),

@@ -3,10 +3,10 @@
 //! Nearly all are `name item, item, … {attributes} : types`, where an item is an operand, a value or
 //! `key = value`. They differ in a prefix, and in the attribute that each key stands for.
 
-use xlift_hlo::Result;
+use xlift_hlo::{DType, Result};
 
 use super::{Parser, Types};
-use crate::ir::{Attribute, Integers, Operation, TyKind};
+use crate::ir::{Attribute, Integers, Operation, Ty, TyKind};
 use crate::stablehlo_name;
 
 impl<'a> Parser<'a> {
@@ -69,16 +69,18 @@ impl<'a> Parser<'a> {
     fn constant(&mut self, op: &mut Operation<'a>) -> Result<Types> {
         self.optional_entries(op)?;
         let start = self.at.position;
-        let (value, ty) = if self.at.eat_word("dense") {
-            self.dense()?
-        } else {
-            let value = self.attribute()?;
-            let ty = match &value {
-                Attribute::Resource(ty, _) => ty.clone(),
-                Attribute::Elements(elements) => self.new_type(TyKind::of(&elements.ty)?, start)?,
-                _ => return Err(self.at.error_at(start, "a constant must be a dense tensor")),
-            };
-            (value, ty)
+        let (value, ty) = match self.at.peek_word() {
+            "dense" => self.at.word().and_then(|_| self.dense())?,
+            "" if self.at.peek() != b'#' => self.bare_constant()?,
+            _ => {
+                let value = self.attribute()?;
+                let ty = match &value {
+                    Attribute::Resource(ty, _) => ty.clone(),
+                    Attribute::Elements(elements) => self.new_type(TyKind::of(&elements.ty)?, start)?,
+                    _ => return Err(self.at.error_at(start, "a constant must be a dense tensor")),
+                };
+                (value, ty)
+            }
         };
         op.attributes.push("value", value);
         Ok(Types::from_iter([ty]))
@@ -157,6 +159,8 @@ impl<'a> Parser<'a> {
                 op.attributes.push("index", Attribute::Int(self.at.integer()?));
                 self.at.expect("]")?;
             }
+            "tensor.extract" => self.each("[", "]", |p| p.item(op, name))?,
+            "shape.const_shape" => op.attributes.push("shape", self.value(false)?),
             "sdy.sharding_constraint" | "sdy.reshard" => op.attributes.push("sharding", self.sharding()?),
             "sdy.sharding_group" | "sdy.propagation_barrier" => self.item(op, name)?,
             "tf_executor.NextIteration.Sink" => {
@@ -175,12 +179,15 @@ impl<'a> Parser<'a> {
         }
         let start = self.at.position;
         let mut types = self.bare_types()?;
-        if self.at.eat("->") {
+        if self.at.eat("->") || self.at.eat_word("to") {
             self.check_operands(op, &types, start)?;
             return self.result_types();
         }
-        if op.name.starts_with("tf_executor.") {
-            return self.executor_results(op, types);
+        match op.name {
+            "tensor.dim" => return Ok(Types::from_iter([Ty::new(TyKind::Scalar(DType::I64))?])),
+            "tensor.extract" => return Ok(Types::from_iter([types[0].element().clone()])),
+            name if name.starts_with("tf_executor.") => return self.executor_results(op, types),
+            _ => {}
         }
         if types.len() == op.operands.len() && op.name.ends_with(".return") {
             self.check_operands(op, &types, start)?;

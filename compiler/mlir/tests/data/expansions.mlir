@@ -176,6 +176,28 @@ func.func @a_slice_whose_start_is_hidden() {
 
 // -----
 
+func.func @shapes_in_the_dialects_of_mlir() {
+  %x = arith.constant dense<[[1, 2, 3], [4, 5, 6]]> : tensor<2x3xi32>
+  %any = tensor.cast %x : tensor<2x3xi32> to tensor<?x?xi32>
+  %one = arith.constant 1 : index
+  %columns = tensor.dim %any, %one : tensor<?x?xi32>
+  %shape = shape.shape_of %any : tensor<?x?xi32> -> tensor<2xindex>
+  %count = shape.num_elements %shape : tensor<2xindex> -> index
+  %rows = arith.divsi %count, %columns : index
+  %swapped = tensor.from_elements %columns, %rows : tensor<2xindex>
+  %y = stablehlo.dynamic_reshape %any, %swapped : (tensor<?x?xi32>, tensor<2xindex>) -> tensor<?x?xi32>
+  check.expect_eq_const %y, dense<[[1, 2], [3, 4], [5, 6]]> : tensor<3x2xi32>
+  %other = shape.const_shape [7, 5, 1] : tensor<3xindex>
+  %last = shape.const_shape [4] : tensor<1xindex>
+  %both = shape.broadcast %other, %last : tensor<3xindex>, tensor<1xindex> -> tensor<3xindex>
+  %size = tensor.extract %both[%rows] : tensor<3xindex>
+  %narrow = arith.index_cast %size : index to i32
+  check.expect_eq_const %narrow, dense<4> : tensor<i32>
+  return
+}
+
+// -----
+
 !activation = tensor<1x2x!quant.uniform<u8<0:200>:f32, 0.5:100>>
 !weights = tensor<2x2x!quant.uniform<i8:f32:1, {0.25, 2.0:1}>>
 !sums = tensor<1x2x!quant.uniform<i32:f32, 0.125>>

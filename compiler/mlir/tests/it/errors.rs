@@ -13,6 +13,7 @@ fn check(op: &str, message: &str) {
 
 #[test]
 fn syntax() {
+    check("%x = stablehlo.abs %x : tensor<2x3xf32>", "2:3: %x is defined twice");
     check("%y = stablehlo.abs %z : tensor<2x3xf32>", "test.mlir:2:22: %z is not defined");
     check("%y = stablehlo.abs %x#1 : tensor<2x3xf32>", "2:22: %x#1 is not defined");
     check("%y = stablehlo.abs %x : !alias", "2:27: the type !alias is not defined");

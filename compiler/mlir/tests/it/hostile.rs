@@ -67,12 +67,13 @@ fn nested_branches(depth: usize) -> String {
 
 /// Each function makes `calls` calls of the next.
 fn nested_calls(depth: usize, calls: usize) -> String {
-    let call = |level: usize| format!("%x = call @f{}(%x) : (tensor<f32>) -> tensor<f32>\n", level + 1);
-    let function = |level| {
-        let body = call(level).repeat(if level < depth { calls } else { 0 });
+    let function = |level: usize| {
+        let calls = if level < depth { calls } else { 0 };
+        let call = |i| format!("%{} = call @f{}(%{i}) : (tensor<f32>) -> tensor<f32>", i + 1, level + 1);
         format!(
             "func.func private @f{level}(%x: tensor<f32>) -> tensor<f32> {{
-            %x = stablehlo.negate %x : tensor<f32> {body} return %x : tensor<f32> }}\n"
+            %0 = stablehlo.negate %x : tensor<f32> {} return %{calls} : tensor<f32> }}\n",
+            (0..calls).map(call).join("\n")
         )
     };
     (0..=depth).map(function).collect()
@@ -97,9 +98,11 @@ fn nesting_works_up_to_a_limit() {
 }
 
 #[test]
-fn what_would_grow_exponentially_is_refused() {
+fn what_would_outgrow_its_text_is_refused() {
     let aliases = (0..100).map(|i| format!("!t{} = tuple<!t{i}, !t{i}>\n", i + 1)).join("");
     assert_refused(format!("!t0 = tuple<>\n{aliases}"), "a type has more than 1048576 parts");
+    let (list, uses) = (["1"; 10_000].join(","), ["#a"; 10_000].join(","));
+    assert_refused(format!("#a = [{list}] #b = [{uses}]"), "#a is too large to be used so often");
     let inlining = format!(
         "func.func @main(%v: tensor<2xf32>) {{
           %w = \"stablehlo.map\"(%v) ({{ ^bb0(%x: tensor<f32>): {CALL_FIRST} stablehlo.return %y : tensor<f32> }})

@@ -25,6 +25,12 @@ fn expansions_pass_their_checks_before_and_after_printing() {
 }
 
 #[test]
+fn a_disabled_file_says_so() {
+    let disabled = |text: &str| cases(text.as_bytes())[0].disabled;
+    assert!(disabled("\u{feff}// RUN-DISABLED(inaccurate)\r\nmodule {}") && !disabled(EXPANSIONS));
+}
+
+#[test]
 fn a_failed_check_has_its_place_in_the_whole_file() {
     let text = "// a comment\n// -----\nfunc.func @f() {
   %x = stablehlo.constant dense<[1.0, 2.0]> : tensor<2xf32>
