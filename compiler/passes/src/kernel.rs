@@ -36,8 +36,7 @@ impl Kernel {
         }
     }
 
-    /// The same kernel with `rows` units, each of which writes one of as many equal pieces of each output.
-    /// `None` if it cannot divide its work so, or would be slow.
+    /// The same kernel with `rows` equal units. `None` if it cannot divide its work so, or would be slow.
     pub(crate) fn by_rows(&self, rows: usize, target: &Target) -> Option<Self> {
         match self {
             Self::Nest(nest) => nest.by_rows(rows).map(Self::Nest),
@@ -47,6 +46,11 @@ impl Kernel {
             Self::Sort(sort) => Some(Self::Sort(sort.by_rows(rows)?.into())),
             Self::Scan(scan) => Some(Self::Scan(scan.by_rows(rows)?.into())),
         }
+    }
+
+    /// For a kernel from [`Self::by_rows`], whether unit `r` writes the `r`th equal piece of each output.
+    pub(crate) fn writes_rows(&self) -> bool {
+        if let Self::Contraction(contraction) = self { contraction.writes_rows() } else { true }
     }
 
     /// For a claimed kernel from [`Self::by_rows`], `n` if unit `r` reads only the bytes `r * n..(r + 1) * n`

@@ -47,3 +47,7 @@ pub fn optimize(
 fn gcd(a: usize, b: usize) -> usize {
     if b == 0 { a } else { gcd(b, a % b) }
 }
+
+fn lcm(a: usize, b: usize) -> usize {
+    a / gcd(a, b) * b
+}

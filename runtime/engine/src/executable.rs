@@ -134,7 +134,7 @@ impl Executable {
                     let site = &self.plan.host_calls[*site];
                     (site.call.routine.name().into(), vec![site.origin.clone()])
                 }
-                _ => Default::default(),
+                _ => ("small loop".into(), Vec::new()),
             };
             KernelProfile {
                 name,

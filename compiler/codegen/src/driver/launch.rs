@@ -66,7 +66,7 @@ pub(super) struct Kernels<'a> {
 impl<'a> Kernels<'a> {
     pub fn emit(plan: &'a Plan, unit: &'a Unit) -> Self {
         let mut signatures = Vec::new();
-        plan.callees.iter().chain([&plan.steps]).for_each(|steps| collect(steps, &mut signatures));
+        plan.callees.iter().chain([&plan.steps]).for_each(|steps| collect(plan, steps, &mut signatures));
         let signatures = signatures.into_iter().unique().collect_vec();
         let emit = |signature: Signature| {
             let function = function(plan, unit, &signature);
@@ -135,12 +135,13 @@ impl<'a> Kernels<'a> {
     }
 }
 
-fn collect(steps: &[Step], signatures: &mut Vec<Signature>) {
+fn collect(plan: &Plan, steps: &[Step], signatures: &mut Vec<Signature>) {
     for step in steps {
-        if let Step::Run(run) = step {
-            signatures.extend(run.stages.iter().map(|stage| Signature::new(run, stage)));
+        match step {
+            Step::Run(run) => signatures.extend(run.stages.iter().map(|stage| Signature::new(run, stage))),
+            Step::While(repeated) if super::small_loop::is_small(plan, repeated) => {}
+            _ => step.nested().for_each(|steps| collect(plan, steps, signatures)),
         }
-        step.nested().for_each(|steps| collect(steps, signatures));
     }
 }
 
@@ -203,7 +204,7 @@ fn function(plan: &Plan, unit: &Unit, signature: &Signature) -> FuncId {
         };
         let call = KernelCall { pointers: (0..signature.operands).map(pointer).collect(), lo, hi, scratch };
         match kernel {
-            Kernel::Nest(nest) => crate::nest::emit(nest, &call, b),
+            Kernel::Nest(nest) => drop(crate::nest::emit(nest, &call, &[], b)),
             Kernel::Contraction(contraction) => crate::contraction::emit(contraction, &call, b),
             Kernel::Sort(sort) => crate::ordering::sort(sort, &call, b, unit),
             Kernel::Scan(scan) => crate::ordering::scan(scan, &call, b),

@@ -4,11 +4,12 @@
 //! each of the plan's slots. The result is 0, [`HOST_FAILED`], or 1 more than the number of a failed assertion.
 
 mod launch;
+mod small_loop;
 
 use std::cell::RefCell;
 use std::mem::offset_of;
 
-use xlift_passes::plan::{Place, Plan, Slot, Step};
+use xlift_passes::plan::{Loop, Place, Plan, Slot, Step};
 
 use crate::kir::{Builder, Format, FuncId, Mem, Ty, Unit, Value};
 
@@ -135,27 +136,19 @@ impl<'a> Driver<'a> {
 
     fn step(&self, frame: &Frame, step: &Step) {
         let b = frame.b;
-        let run = |steps| {
-            self.steps(frame, steps);
-            Vec::new()
-        };
         match step {
             Step::Run(run) => self.kernels.launch(frame, run),
             Step::Bind(slot, place) => frame.set(*slot, frame.pointer(*place)),
-            &Step::Swap(first, second) => {
-                let [x, y] = [first, second].map(|slot| frame.pointer(slot.into()));
-                frame.set(first, y);
-                frame.set(second, x);
+            Step::While(repeated) if small_loop::is_small(self.plan, repeated) => {
+                let emit =
+                    |b: &Builder, params: &[Value]| small_loop::emit(self.plan, repeated, params[0], b);
+                self.call(frame, self.unit.function("small loop", &[Ty::I64], Some(Ty::I32), emit));
             }
-            Step::While { test, condition, body } => {
-                let test = |_: &[Value]| {
-                    self.steps(frame, test);
-                    frame.flag(*condition)
-                };
-                b.while_(&[], test, |_| run(body));
-            }
+            Step::While(repeated) => self.repeat(frame, repeated),
             Step::Switch { index, branches } => {
-                self.switch(frame, b.load(Ty::I32, frame.pointer(*index)), 0, branches)
+                switch(b, b.load(Ty::I32, frame.pointer(*index)), 0, branches, &|steps| {
+                    self.steps(frame, steps)
+                })
             }
             Step::IfApart(x, y, steps) => {
                 b.when(b.ne(frame.pointer(*x), frame.pointer(*y)), || self.steps(frame, steps))
@@ -168,32 +161,50 @@ impl<'a> Driver<'a> {
                 }
                 frame.fail_if(frame.call_host(*site as i64, table), b.constant(Ty::I32, HOST_FAILED));
             }
-            Step::Assert { condition, failure } => {
-                frame.fail_if(b.eq(frame.flag(*condition), 0), b.constant(Ty::I32, failure + 1))
-            }
+            Step::Assert { condition, failure } => assert(b, frame.flag(*condition), *failure),
         }
-        if let (Some(marks), Step::Run(_) | Step::Host { .. }) = (&self.marks, step) {
+        let does_work = match step {
+            Step::While(repeated) => small_loop::is_small(self.plan, repeated),
+            _ => matches!(step, Step::Run(_) | Step::Host { .. }),
+        };
+        if let Some(marks) = self.marks.as_ref().filter(|_| does_work) {
             frame.call_host(!(marks.borrow().len() as i64), b.i64(0));
             marks.borrow_mut().push(step.clone());
         }
     }
 
-    /// The comparison is unsigned, so that a negative index reaches the last branch.
-    fn switch(&self, frame: &Frame, index: Value, first: usize, branches: &[Vec<Step>]) {
-        if let [only] = branches {
-            return self.steps(frame, only);
-        }
-        let (low, high) = branches.split_at(branches.len() / 2);
-        let side = |first, branches| {
-            self.switch(frame, index, first, branches);
-            Vec::new()
+    fn repeat(&self, frame: &Frame, Loop { test, condition, body, swaps }: &Loop) {
+        let test = |_: &[Value]| {
+            self.steps(frame, test);
+            frame.flag(*condition)
         };
-        frame.b.if_(
-            frame.b.ult(index, first + low.len()),
-            || side(first, low),
-            || side(first + low.len(), high),
-        );
+        frame.b.while_(&[], test, |_| {
+            self.steps(frame, body);
+            for swap in swaps {
+                let [old, new] = [swap.slot, swap.spare].map(|slot| frame.pointer(slot.into()));
+                frame.set(swap.slot, new);
+                frame.set(swap.spare, old);
+            }
+            Vec::new()
+        });
     }
+}
+
+/// The comparison is unsigned, so that a negative index reaches the last branch.
+fn switch(b: &Builder, index: Value, first: usize, branches: &[Vec<Step>], emit: &dyn Fn(&[Step])) {
+    if let [only] = branches {
+        return emit(only);
+    }
+    let (low, high) = branches.split_at(branches.len() / 2);
+    let side = |first, branches| {
+        switch(b, index, first, branches, emit);
+        Vec::new()
+    };
+    b.if_(b.ult(index, first + low.len()), || side(first, low), || side(first + low.len(), high));
+}
+
+fn assert(b: &Builder, condition: Value, failure: usize) {
+    b.when(b.eq(condition, 0), || b.ret(Some(b.constant(Ty::I32, failure + 1))));
 }
 
 fn size(steps: &[Step]) -> usize {

@@ -79,7 +79,7 @@ impl Emitter<'_> {
         }
     }
 
-    fn address(&self, pointer: usize, index: &Index, dtype: DType) -> Value {
+    pub(super) fn address(&self, pointer: usize, index: &Index, dtype: DType) -> Value {
         self.offset(
             self.call.pointers[pointer],
             index.terms.iter().copied(),
@@ -90,6 +90,11 @@ impl Emitter<'_> {
 
     pub(super) fn load(&self, id: ExprId, pointer: usize, index: &Index) -> Value {
         let (b, dtype) = (self.b, self.exprs.dtype(id));
+        if let Some(&Some((known, value))) = self.known.get(pointer)
+            && (known, index.as_constant()) == (dtype, Some(0))
+        {
+            return value;
+        }
         let size = dtype.bytes() as i64;
         let raw = |address, lanes, count| {
             let mem = element::mem(dtype, lanes).count(count);

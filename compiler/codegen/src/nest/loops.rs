@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 use xlift_hlo::Binary;
-use xlift_passes::nest::{Expr, ExprId, Nest};
+use xlift_passes::nest::{Expr, ExprId, Nest, Schedule};
 
 use super::{Emitter, Lanes};
 use crate::kir::Value;
@@ -37,21 +37,31 @@ pub(super) fn choose_cuts(nest: &Nest) -> Vec<ExprId> {
 }
 
 impl Emitter<'_> {
-    /// The body's own loops from `depth` inwards, and its stores.
-    pub(super) fn own_loops(&self, depth: usize) {
-        let (b, split) = (self.b, &self.schedule.split);
-        let Some(&var) = self.body.loops.get(depth) else { return self.stores(&self.body.guards) };
-        let [lo, hi] = [self.call.lo, self.call.hi].map(|unit| b.mul(unit, self.schedule.unit_steps));
+    /// The body's own loops from `depth` inwards, and its stores. `tile` has the steps of a tiled loop that is open.
+    pub(super) fn own_loops(&self, depth: usize, tile: Option<(Value, Value)>) {
+        let (b, Schedule { split, unit_steps, tile: tiled, .. }) = (self.b, self.schedule);
+        let Some(&var) = self.body.loops.get(depth) else {
+            return match tiled.as_ref().zip(tile) {
+                Some((tiled, (first, end))) => self.tile_steps(tiled, first, end),
+                None => self.stores(&self.body.guards),
+            };
+        };
+        let [lo, hi] = [self.call.lo, self.call.hi].map(|unit| b.mul(unit, *unit_steps));
         let share = split.contains(&depth).then_some((lo, hi)).filter(|_| b.as_int(hi).is_none());
         if share.is_some() && split.len() > 1 {
-            return b.each(lo, hi, 1, |step| {
-                self.unflatten(step, &self.body.loops[split.clone()], &|| self.own_loops(split.end))
+            let vars = &self.body.loops[split.clone()];
+            b.each(lo, hi, 1, |step| self.unflatten(step, vars, &|| self.own_loops(split.end, None)));
+        } else if let Some(tiled) = tiled.as_ref().filter(|tiled| tiled.var == var) {
+            let (lo, hi) = share.unwrap_or((b.i64(0), b.i64(self.exprs.extent(var))));
+            b.each(lo, hi, tiled.size, |first| {
+                self.own_loops(depth + 1, Some((first, b.min(b.add(first, tiled.size), hi))))
+            });
+        } else {
+            self.sweep(var, self.schedule.lanes(var), share, &[], &|_| {
+                self.own_loops(depth + 1, tile);
+                Vec::new()
             });
         }
-        self.sweep(var, self.schedule.lanes(var), share, &[], &|_| {
-            self.own_loops(depth + 1);
-            Vec::new()
-        });
     }
 
     fn unflatten(&self, step: Value, vars: &[ExprId], inner: &dyn Fn()) {
@@ -107,7 +117,7 @@ impl Emitter<'_> {
         carried
     }
 
-    fn with_var<T>(
+    pub(super) fn with_var<T>(
         &self,
         var: ExprId,
         value: Value,

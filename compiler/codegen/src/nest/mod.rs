@@ -4,18 +4,24 @@
 mod access;
 mod loops;
 mod reduce;
+mod transpose;
 
 use std::cell::{Cell, RefCell};
 
 use smallvec::SmallVec;
 use xlift_hlo::{Binary, DType, Scalar};
-use xlift_passes::nest::{Body, Bound, Expr, ExprId, Exprs, Nest, Schedule};
+use xlift_passes::nest::{Body, Bound, Expr, ExprId, Exprs, Nest, Schedule, Store};
 
 use crate::element;
 use crate::kernel::KernelCall;
 use crate::kir::{Builder, Value};
 
-pub fn emit(nest: &Nest, call: &KernelCall, b: &Builder) {
+/// The first element of a buffer, in a register.
+pub type First = Option<(DType, Value)>;
+
+/// `known` saves loading the first elements of the inputs. The result has those of the outputs, if the nest
+/// stores nothing else.
+pub fn emit(nest: &Nest, call: &KernelCall, known: &[First], b: &Builder) -> Vec<First> {
     let body = &*nest.body;
     let count = body.exprs.ids().len();
     let emitter = Emitter {
@@ -31,8 +37,18 @@ pub fn emit(nest: &Nest, call: &KernelCall, b: &Builder) {
         ranges: vec![Cell::new((0, 0)); count],
         open: RefCell::default(),
         lanes: Cell::new(None),
+        known,
     };
-    emitter.own_loops(0);
+    emitter.own_loops(0, None);
+    let first = |store: &Store| {
+        let dtype = body.exprs.dtype(store.value);
+        // A narrow float in a register has not been rounded yet.
+        let is_exact = !dtype.is_float() || dtype.bits() >= 32;
+        let is_first =
+            body.loops.is_empty() && body.guards.is_empty() && store.address.as_constant() == Some(0);
+        (is_first && is_exact).then(|| (dtype, emitter.value(store.value)))
+    };
+    body.stores.iter().map(first).collect()
 }
 
 struct Emitter<'a> {
@@ -52,6 +68,7 @@ struct Emitter<'a> {
     /// The open variables, outermost first.
     open: RefCell<Vec<ExprId>>,
     lanes: Cell<Option<Lanes>>,
+    known: &'a [First],
 }
 
 /// The vector loop that is open. Only the first `count` lanes are elements.
@@ -112,6 +129,9 @@ impl Emitter<'_> {
             Expr::Const(bits) => element::constant(b, dtype, *bits),
             Expr::Position(index) => self.positions(index, dtype),
             Expr::Load { pointer, address } => self.load(id, *pointer, address),
+            Expr::Apply(op, _) if wraps_late(*op, dtype) => {
+                element::convert(b, DType::I32, dtype, self.unwrapped(id))
+            }
             Expr::Apply(op, operands) => self.apply(*op, operands),
             Expr::Branch { bound, inside, outside } => self.branch(id, bound, [*inside, *outside]),
             Expr::Total(reduction, _) => {
@@ -147,6 +167,18 @@ impl Emitter<'_> {
         element::apply(self.b, op, &dtypes, &values)
     }
 
+    /// An `I32` whose low bits are the value of a narrow integer.
+    fn unwrapped(&self, id: ExprId) -> Value {
+        match &self.exprs[id] {
+            Expr::Apply(op, operands) if wraps_late(*op, self.exprs.dtype(id)) => {
+                let raw =
+                    |x: ExprId| if self.uses[x.index()] == 1 { self.unwrapped(x) } else { self.value(x) };
+                element::apply(self.b, *op, &[DType::I32; 2], &[raw(operands[0]), raw(operands[1])])
+            }
+            _ => self.value(id),
+        }
+    }
+
     /// The factors of a product that has only one use.
     fn factors(&self, id: ExprId) -> Option<[ExprId; 2]> {
         match &self.exprs[id] {
@@ -169,4 +201,11 @@ impl Emitter<'_> {
         let side = |side| self.scoped(|| vec![self.widen(self.value(side), lanes)]);
         self.b.if_(self.holds(bound), || side(inside), || side(outside))[0]
     }
+}
+
+/// Whether the low bits of the result depend on those of the operands alone, so that a chain need wrap only once.
+fn wraps_late(op: Scalar, dtype: DType) -> bool {
+    dtype.is_integer()
+        && dtype.bits() < 32
+        && matches!(op, Scalar::Binary(Binary::Add | Binary::Sub | Binary::Mul))
 }

@@ -187,7 +187,7 @@ impl Contraction {
         Scratch { sums_row, panels, panel, strip, strip_row, end }
     }
 
-    /// The same kernel with `pieces` units, each of which writes one contiguous piece of the output.
+    /// The same kernel with `pieces` units, each of which is some whole rows.
     pub fn by_rows(&self, pieces: usize, target: &Target) -> Option<Self> {
         let [batch, rows, depth, columns] = self.sizes();
         let unit = if batch.is_multiple_of(pieces) {
@@ -199,8 +199,13 @@ impl Contraction {
             let divides = pieces.is_multiple_of(batch) && rows.is_multiple_of(pieces / batch);
             (fits && repays && divides).then(|| WorkUnit::Rows(rows / (pieces / batch)))?
         };
-        let kernel = Self { unit, ..self.clone() };
-        (pieces == 1 || kernel.piece_length(OUT) == Some(batch * rows * columns / pieces)).then_some(kernel)
+        Some(Self { unit, ..self.clone() })
+    }
+
+    /// For a kernel from [`Self::by_rows`], whether each unit writes one contiguous piece of the output.
+    pub fn writes_rows(&self) -> bool {
+        let ([batch, rows, _, columns], units) = (self.sizes(), self.work().units);
+        units == 1 || self.piece_length(OUT) == Some(batch * rows * columns / units)
     }
 
     /// For a kernel from [`Self::by_rows`], `n` if unit `r` reads only the bytes `r * n..(r + 1) * n` of an input.

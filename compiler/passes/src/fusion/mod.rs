@@ -18,10 +18,10 @@ use stored::{Read, Stored};
 use crate::cost::FORK_CYCLES;
 use crate::nest::{self, Nest};
 use crate::scalar_region::is_scalar_region;
-use crate::{Claim, Input, Kernel, Target, Uses, gcd};
+use crate::{Claim, Input, Kernel, Target, Uses, gcd, lcm};
 
-/// Fewer rows than this would leave cores idle.
-const MIN_ROWS: usize = 8;
+/// Fewer tiles than this would leave cores idle.
+const MIN_TILES: usize = 8;
 
 /// The most kernels in a group, which is one function of the driver.
 const MAX_GROUP: usize = 100;
@@ -46,11 +46,13 @@ pub(crate) struct Fusion {
     pub node: NodeId,
 }
 
-/// A task before grouping. It reads its inputs in pieces that match any divisor of so many rows.
+/// A task before grouping. It can divide its work into any divisor of `max_rows` units, and each unit then
+/// keeps to its own piece of a tensor if the units also divide that tensor's rows.
 struct Single {
     fusion: Option<Fusion>,
     node: NodeId,
     input_rows: Vec<(Value, usize)>,
+    output_rows: usize,
     max_rows: usize,
 }
 
@@ -64,7 +66,7 @@ pub(crate) fn fuse(func: &Func, target: &Target) -> Result<Vec<Task>> {
         singles.push(match claims[node].take() {
             Some(claim) => claimed(func, claim, target),
             None if stored.is_nest[node] => nest(func, &nodes, &stored, target)?,
-            None => Single { fusion: None, node, input_rows: Vec::new(), max_rows: 1 },
+            None => Single { fusion: None, node, input_rows: Vec::new(), output_rows: 1, max_rows: 1 },
         });
     }
     Ok(share_rows(func, singles, target))
@@ -135,11 +137,15 @@ fn overwrites(func: &Func, node: NodeId) -> bool {
 
 fn claimed(func: &Func, claim: Claim, target: &Target) -> Single {
     let Claim { kernel, inputs, outputs, absorbed } = claim;
-    let dims = func.dims(outputs[0]);
+    let tensors = outputs
+        .iter()
+        .take(1)
+        .chain(inputs.iter().take(2).map(|input| &input.value))
+        .map(|&value| func.dims(value));
     let candidates =
-        (1..dims.len()).rev().map(|depth| dims[..depth].iter().product()).filter(|&rows| rows >= MIN_ROWS);
-    let by_rows =
-        candidates.dedup().filter_map(|rows| Some((rows, kernel.by_rows(rows, target)?))).collect_vec();
+        tensors.flat_map(|dims| (1..dims.len()).map(|depth| dims[..depth].iter().product::<usize>()));
+    let candidates = candidates.filter(|&rows| rows >= MIN_TILES).sorted_unstable().rev().dedup();
+    let by_rows = candidates.filter_map(|rows| Some((rows, kernel.by_rows(rows, target)?))).collect_vec();
     let rows_of = |(k, input): (usize, &Input)| {
         let bytes = Some(func.ty(input.value).bytes()).filter(|_| input.offset == 0);
         let is_aligned = |(rows, kernel): &&(usize, Kernel)| {
@@ -147,11 +153,18 @@ fn claimed(func: &Func, claim: Claim, target: &Target) -> Single {
         };
         (input.value, by_rows.iter().find(is_aligned).map_or(1, |&(rows, _)| rows))
     };
+    let output_rows = by_rows.iter().find(|(_, kernel)| kernel.writes_rows()).map_or(1, |&(rows, _)| rows);
     let input_rows = inputs.iter().enumerate().map(rows_of).collect();
     let node = absorbed.into_iter().min().expect("a claim absorbs its own node");
     let outputs = outputs.into_iter().map(|output| base(func, output)).collect();
     let fusion = Fusion { kernel, inputs, outputs, updated: Values::new(), node };
-    Single { fusion: Some(fusion), node, input_rows, max_rows: by_rows.first().map_or(1, |&(rows, _)| rows) }
+    Single {
+        fusion: Some(fusion),
+        node,
+        input_rows,
+        output_rows,
+        max_rows: by_rows.first().map_or(1, |&(rows, _)| rows),
+    }
 }
 
 fn nest(func: &Func, nodes: &[NodeId], stored: &Stored, target: &Target) -> Result<Single> {
@@ -185,7 +198,7 @@ fn nest(func: &Func, nodes: &[NodeId], stored: &Stored, target: &Target) -> Resu
     let max_rows = if updated.is_empty() { nest.max_rows() } else { 1 };
     let inputs = inputs.into_iter().map(|value| Input { value, offset: 0 }).collect();
     let fusion = Fusion { kernel: Kernel::Nest(nest), inputs, outputs, updated, node: id };
-    Ok(Single { fusion: Some(fusion), node: id, input_rows, max_rows })
+    Ok(Single { fusion: Some(fusion), node: id, input_rows, output_rows: max_rows, max_rows })
 }
 
 fn share_rows(func: &Func, singles: Vec<Single>, target: &Target) -> Vec<Task> {
@@ -197,21 +210,29 @@ fn share_rows(func: &Func, singles: Vec<Single>, target: &Target) -> Vec<Task> {
             None => (&func.nodes()[single.node].operands, &func.nodes()[single.node].results),
         };
         let reads = single.input_rows.iter().copied().chain(whole.iter().map(|&value| (value, 1)));
-        edges.push(reads.filter_map(|(value, rows)| Some((writer[base(func, value)]?, rows))).collect_vec());
+        let edge = |(value, rows)| {
+            writer[base(func, value)].map(|writer: usize| (writer, gcd(rows, singles[writer].output_rows)))
+        };
+        edges.push(reads.filter_map(edge).collect_vec());
         outputs.iter().for_each(|&output| writer[output] = Some(i));
     }
     let by_rows = |i: usize, rows| singles[i].fusion.as_ref()?.kernel.by_rows(rows, target);
-    let start = |i: usize| (!overwrites(func, singles[i].node)).then_some(singles[i].max_rows);
+    // A group's state is its rows, and the least tile that suits all its kernels.
+    let start = |i: usize| (!overwrites(func, singles[i].node)).then_some((singles[i].max_rows, None));
     let groups = merge(&edges, start, |reader, writer, edge_rows| {
-        let rows = edge_rows.iter().fold(gcd(*reader.state, *writer.state), |rows, &&edge| gcd(rows, edge));
-        let follows = |side: &merge::Side<usize>| {
-            *side.state == rows || side.members.iter().all(|&i| by_rows(i, rows).is_some())
+        let rows = edge_rows.iter().fold(gcd(reader.state.0, writer.state.0), |rows, &&edge| gcd(rows, edge));
+        if rows < MIN_TILES || reader.members.len() + writer.members.len() > MAX_GROUP {
+            return None;
+        }
+        let granule = |side: merge::Side<(usize, Option<usize>)>| match *side.state {
+            (same, Some(granule)) if same == rows => Some(granule),
+            _ => side
+                .members
+                .iter()
+                .try_fold(1, |granule, &i| Some(lcm(granule, by_rows(i, rows)?.work().granule))),
         };
-        (rows >= MIN_ROWS
-            && reader.members.len() + writer.members.len() <= MAX_GROUP
-            && follows(&reader)
-            && follows(&writer))
-        .then_some(rows)
+        let granule = lcm(granule(reader)?, granule(writer)?);
+        (rows >= MIN_TILES * granule).then_some((rows, Some(granule)))
     });
 
     let mut singles = singles.into_iter().map(|single| (single.node, single.fusion)).collect_vec();
@@ -222,7 +243,7 @@ fn share_rows(func: &Func, singles: Vec<Single>, target: &Target) -> Vec<Task> {
         match rows {
             _ if group.is_empty() => tasks.push(Task::Node(singles[members[0]].0)),
             // Work too small to fork is also too small to leave the cache.
-            Some(rows) if group.len() > 1 && cycles >= FORK_CYCLES => {
+            Some((rows, _)) if group.len() > 1 && cycles >= FORK_CYCLES => {
                 for fusion in &mut group {
                     fusion.kernel =
                         fusion.kernel.by_rows(rows, target).expect("checked when it joined the group");

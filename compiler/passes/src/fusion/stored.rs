@@ -115,6 +115,11 @@ impl Stored {
                         stored.is_nest[id] = true;
                     }
                     stored.pass_on(func, id, &own, in_place, &mut places);
+                    if scatters_singly(func, node) {
+                        // That loop is scalar and serial, so what feeds it is better off in loops of its own.
+                        let costly = node.operands.iter().filter(|&&operand| costs.of[operand] > 1);
+                        costly.for_each(|&operand| stored.required[operand] = true);
+                    }
                 }
             }
             if own.is_empty() || stored.is_nest[id] {
@@ -218,6 +223,12 @@ impl Stored {
             places.len() <= MAX_PLACES && f64::from(cost) * repeats <= 3.0 && repeats <= 1.0
         }
     }
+}
+
+/// Whether a node scatters many elements one at a time.
+fn scatters_singly(func: &Func, node: &Node) -> bool {
+    let (Op::Scatter { dims, .. }, Some(&updates)) = (&node.op, node.operands.last()) else { return false };
+    func.ty(updates).count() >= 64 && dims.window.iter().all(|&d| func.dims(updates)[d] == 1)
 }
 
 impl Read {

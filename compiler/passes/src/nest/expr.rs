@@ -33,10 +33,9 @@ pub enum Expr {
     Div(Index, i64),
     /// The numerator is never negative.
     Mod(Index, i64),
-    /// An integer element that is known to lie in `min..=max`.
+    /// An integer element that lies in `0..=max` wherever it is part of an address.
     Dynamic {
         value: ExprId,
-        min: i64,
         max: i64,
     },
 
@@ -134,7 +133,7 @@ impl Exprs {
             Expr::Var { extent, .. } => (0, *extent as i64 - 1),
             Expr::Div(index, divisor) => (0, self.range(index).1 / divisor),
             Expr::Mod(_, divisor) => (0, divisor - 1),
-            Expr::Dynamic { min, max, .. } => (*min, *max),
+            Expr::Dynamic { max, .. } => (0, *max),
             element => unreachable!("{element:?} is not a term of an index"),
         }
     }

@@ -14,7 +14,7 @@ use std::sync::Arc;
 pub use expr::{Expr, ExprId, ExprIds, Exprs, Reduction, VarSet};
 pub use index::{Bound, Index};
 pub(crate) use lower::{copy, lower, lower_update};
-pub use schedule::{Schedule, Vector};
+pub use schedule::{Schedule, Tile, Vector};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Nest {

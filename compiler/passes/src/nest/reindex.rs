@@ -149,7 +149,7 @@ impl Copier {
                     .branch(self.bound(bound), self.element(*inside), self.element(*outside))
                     .into();
             }
-            &Expr::Dynamic { value, min, max } => Expr::Dynamic { value: self.element(value), min, max },
+            &Expr::Dynamic { value, max } => Expr::Dynamic { value: self.element(value), max },
             Expr::Position(index) => Expr::Position(self.index(index)),
             Expr::Apply(op, operands) => Expr::Apply(*op, self.elements(operands)),
             Expr::Reduce(r) => Expr::Reduce(Box::new(Reduction {

@@ -28,7 +28,18 @@ pub struct Schedule {
     pub split: Range<usize>,
     /// How many steps of that flattened loop make one unit of work.
     pub unit_steps: usize,
+    pub tile: Option<Tile>,
     cycles: u64,
+}
+
+/// A loop that runs a few steps at a time inside the vector loop, because loads are contiguous along it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Tile {
+    pub var: ExprId,
+    pub size: usize,
+    /// They are transposed in squares with sides of one register.
+    pub loads: Vec<ExprId>,
+    pub register_bytes: usize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -41,6 +52,13 @@ pub struct Vector {
 impl Schedule {
     pub fn lanes(&self, var: ExprId) -> Option<usize> {
         self.vectors.iter().find(|vector| vector.var == var).map(|vector| vector.lanes)
+    }
+
+    /// How far a loop moves at a time.
+    fn step(&self, var: ExprId) -> usize {
+        self.lanes(var)
+            .or(self.tile.as_ref().filter(|tile| tile.var == var).map(|tile| tile.size))
+            .unwrap_or(1)
     }
 }
 
@@ -64,16 +82,16 @@ impl Nest {
         let cycles = ((scalar - saving(&choice)).max(scalar / 32.0) / 2.0) as u64 + 10;
         let vectors =
             choice.iter().map(|&(var, _)| Vector { var, lanes: costs.lanes(var, cycles) }).collect();
-        let mut nest =
-            Self { schedule: Schedule { vectors, split: 0..0, unit_steps: 1, cycles }, body: Arc::new(body) };
+        let tile = choice.first().and_then(|&(var, _)| find_tile(&body, var, target));
+        let schedule = Schedule { vectors, split: 0..0, unit_steps: 1, tile, cycles };
+        let mut nest = Self { schedule, body: Arc::new(body) };
         nest.schedule.split = nest.choose_split();
         nest
     }
 
     pub(crate) fn work(&self) -> Work {
         let Schedule { split, unit_steps, cycles, .. } = &self.schedule;
-        let lanes =
-            self.body.loops[split.clone()].first().and_then(|&var| self.schedule.lanes(var)).unwrap_or(1);
+        let lanes = self.body.loops[split.clone()].first().map_or(1, |&var| self.schedule.step(var));
         let (exprs, reductions) = (&self.body.exprs, reduction_vars(&self.body));
         let is_flop = |&id: &ExprId| {
             matches!(exprs[id], Expr::Apply(..) | Expr::Reduce(_)) && exprs.dtype(id).is_float()
@@ -99,7 +117,7 @@ impl Nest {
     /// The finest division of the output into equal rows that the loops can follow.
     pub(crate) fn max_rows(&self) -> usize {
         let loops = &self.body.loops;
-        match loops.iter().position(|&var| self.schedule.lanes(var).is_some()) {
+        match loops.iter().position(|&var| self.schedule.step(var) > 1) {
             Some(0) if self.body.cuts(loops[0]).len() == 2 => self.steps(0..1),
             vector => self.steps(0..vector.unwrap_or(loops.len())),
         }
@@ -121,18 +139,42 @@ impl Nest {
     fn choose_split(&self) -> Range<usize> {
         let Body { loops, exprs, serial, .. } = &*self.body;
         let is_parallel = |&var: &ExprId| exprs.free(var) & serial == 0;
-        let plain =
-            loops.iter().take_while(|var| is_parallel(var) && self.schedule.lanes(**var).is_none()).count();
+        let plain = loops.iter().take_while(|var| is_parallel(var) && self.schedule.step(**var) == 1).count();
         let prefixes = (0..=plain).map(|depth| (0..depth, self.steps(0..depth)));
         let singles = loops.iter().positions(is_parallel).map(|depth| {
-            (
-                depth..depth + 1,
-                self.steps(depth..depth + 1).div_ceil(self.schedule.lanes(loops[depth]).unwrap_or(1)),
-            )
+            (depth..depth + 1, self.steps(depth..depth + 1).div_ceil(self.schedule.step(loops[depth])))
         });
         let best = prefixes.chain(singles).min_by_key(|(_, units)| PLENTY_OF_UNITS.saturating_sub(*units));
         best.map_or(0..0, |(split, _)| split)
     }
+}
+
+fn find_tile(body: &Body, vector: ExprId, target: &Target) -> Option<Tile> {
+    let exprs = &body.exprs;
+    let is_plain = body.bounds().next().is_none()
+        && body.guards.is_empty()
+        && body.serial == 0
+        && reduction_vars(body).is_empty();
+    let depth =
+        body.loops.iter().position(|&var| var == vector).filter(|_| is_plain && exprs.extent(vector) >= 8)?;
+    let tile = |&var: &ExprId| {
+        let is_across = |&id: &ExprId| {
+            matches!(&exprs[id], Expr::Load { address, .. }
+                if exprs.stride(address, var) == Some(1) && exprs.stride(address, vector).is_some_and(|stride| stride.abs() > 2))
+        };
+        let size = if exprs.extent(var) >= 16 { 16 } else { 8 };
+        Tile {
+            var,
+            size,
+            loads: exprs.ids().filter(is_across).take(8).collect(),
+            register_bytes: target.vector_bytes,
+        }
+    };
+    body.loops[..depth]
+        .iter()
+        .filter(|&&var| exprs.extent(var) >= 8)
+        .map(tile)
+        .find(|tile| !tile.loads.is_empty())
 }
 
 fn reduction_vars(body: &Body) -> Vec<ExprId> {
@@ -238,7 +280,7 @@ impl<'a> Costs<'a> {
         Some(saving)
     }
 
-    /// Unrolls short bodies, for less loop overhead, and reductions, for independent sums.
+    /// Unrolling saves loop overhead and overlaps chains of dependent ops, but costs time to compile.
     fn lanes(&self, var: ExprId, cycles: u64) -> usize {
         let exprs = &self.body.exprs;
         let size: f64 = exprs.ids().filter(|&id| exprs.depends(id, var)).map(|id| self.scalar(id)).sum();
@@ -251,6 +293,8 @@ impl<'a> Costs<'a> {
         let registers = match size {
             _ if totals > 0 && size <= 24.0 => 4 / totals.next_power_of_two().min(4),
             ..=8.0 => 4,
+            ..=400.0 if cycles > 100_000 => 4,
+            _ if cycles > 100_000 => 2,
             ..=80.0 if cycles > 1000 => 2,
             _ => 1,
         };

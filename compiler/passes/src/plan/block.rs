@@ -9,7 +9,7 @@ use super::buffers::{BufferId, Buffers, Destination, Home, Transfer};
 use super::control::Nested;
 use super::{Operand, Place, Planner, Slot, Stage, Step};
 use crate::fusion::{Fusion, Group, Task, base, fuse};
-use crate::gcd;
+use crate::lcm;
 
 /// Enough tiles to keep the cores evenly busy.
 const MIN_TILES: usize = 16;
@@ -147,8 +147,7 @@ impl Planner<'_> {
     fn group(&mut self, func: &Func, group: Group, whole: &dyn Fn(Value) -> Option<Place>) -> Step {
         let works = group.iter().map(|fusion| fusion.kernel.work()).collect_vec();
         let rows = works[0].units;
-        let granule =
-            works.iter().fold(1, |granule, work| granule / gcd(granule, work.granule) * work.granule);
+        let granule = works.iter().fold(1, |granule, work| lcm(granule, work.granule));
         let row_bytes = |value: Value| func.ty(value).bytes() / rows;
 
         let mut lifetimes: FxHashMap<Value, Lifetime> = FxHashMap::default();

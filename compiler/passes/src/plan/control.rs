@@ -9,7 +9,7 @@ use xlift_hlo::{Def, Func, Node, Op, Region, Result, Value};
 use super::arena::aligned;
 use super::block::Block;
 use super::buffers::Destination;
-use super::{HostSite, Place, Planner, Slot, Step};
+use super::{HostSite, Loop, Place, Planner, Slot, Step, Swap};
 use crate::fusion::{base, updates_in_place};
 
 /// A node's regions, planned, and what it asks of the function around it.
@@ -114,23 +114,29 @@ impl Planner<'_> {
     ) -> Vec<Step> {
         let mut steps = Vec::new();
         match nested.regions {
-            Regions::Loop { test, condition, mut body, state, next } => {
+            Regions::Loop { test, condition, body, state, next } => {
                 let mut free = temporary.plus(test.arena_bytes.max(body.arena_bytes));
                 steps.extend([test.arena, body.arena].map(|arena| Step::Bind(arena, temporary)));
                 steps.push(Step::Bind(condition, free));
                 free = free.plus(aligned(1));
-                let mut afterwards = Vec::new();
+                let (mut swaps, mut afterwards) = (Vec::new(), Vec::new());
                 for (slot, next, &home, &value) in izip!(state, next, results, &node.results) {
                     steps.push(Step::Bind(slot, home));
                     if let Destination::Own(spare) = next {
-                        let bytes = func.ty(value).bytes();
+                        let (ty, bytes) = (func.ty(value), func.ty(value).bytes());
                         steps.push(Step::Bind(spare.slot, free));
                         free = free.plus(aligned(bytes));
-                        body.steps.push(Step::Swap(slot, spare.slot));
+                        let scalar = (ty.count() == 1 && !ty.dtype.is_complex()).then_some(ty.dtype);
+                        swaps.push(Swap { slot, spare: spare.slot, scalar });
                         afterwards.extend(self.copy(slot.into(), home, bytes).map(|copy| (slot, home, copy)));
                     }
                 }
-                steps.push(Step::While { test: test.steps, condition: condition.into(), body: body.steps });
+                steps.push(Step::While(Loop {
+                    test: test.steps,
+                    condition: condition.into(),
+                    body: body.steps,
+                    swaps,
+                }));
                 // All pairs have swapped equally often, so one test serves them all.
                 if let Some(&(slot, home, _)) = afterwards.first() {
                     steps.push(Step::IfApart(

@@ -12,7 +12,7 @@ mod print;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
-use xlift_hlo::{Func, HostCall, Origin, Region, Result, Tensor, Type};
+use xlift_hlo::{DType, Func, HostCall, Origin, Region, Result, Tensor, Type};
 
 use crate::cost::FORK_CYCLES;
 use crate::{Kernel, Target};
@@ -70,13 +70,7 @@ pub enum Step {
     Run(Run),
     /// Points a slot at a place.
     Bind(Slot, Place),
-    Swap(Slot, Slot),
-    /// Runs `test`, then `body` if the `Bool` at `condition` is true, and so on.
-    While {
-        test: Vec<Step>,
-        condition: Place,
-        body: Vec<Step>,
-    },
+    While(Loop),
     /// Runs the branch that an `I32` names, or the last if it names none.
     Switch {
         index: Place,
@@ -100,13 +94,31 @@ impl Step {
     /// The lists of steps directly inside this one.
     pub fn nested(&self) -> impl Iterator<Item = &[Step]> {
         let lists: Vec<&Vec<Step>> = match self {
-            Self::While { test, body, .. } => vec![test, body],
+            Self::While(Loop { test, body, .. }) => vec![test, body],
             Self::Switch { branches, .. } => branches.iter().collect(),
             Self::IfApart(_, _, steps) => vec![steps],
             _ => Vec::new(),
         };
         lists.into_iter().map(Vec::as_slice)
     }
+}
+
+/// Runs `test`, then `body` if the `Bool` at `condition` is true, and so on.
+#[derive(Clone, Debug)]
+pub struct Loop {
+    pub test: Vec<Step>,
+    pub condition: Place,
+    pub body: Vec<Step>,
+    pub swaps: Vec<Swap>,
+}
+
+/// Loop state with two buffers. The body reads one and fills the other, and then they change places.
+#[derive(Clone, Copy, Debug)]
+pub struct Swap {
+    pub slot: Slot,
+    pub spare: Slot,
+    /// The type of state that is one real number.
+    pub scalar: Option<DType>,
 }
 
 /// Kernels that have the same units of work. Each tile of units goes through all of them in turn.

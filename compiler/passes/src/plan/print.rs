@@ -4,7 +4,7 @@ use std::fmt::{self, Display, Formatter};
 
 use itertools::Itertools;
 
-use super::{Operand, Place, Plan, Run, Step};
+use super::{Loop, Operand, Place, Plan, Run, Step};
 
 impl Display for Plan {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
@@ -44,10 +44,12 @@ impl Plan {
                 })
             }
             Step::Bind(slot, place) => writeln!(f, "{indent}${slot} = {place}"),
-            Step::Swap(a, b) => writeln!(f, "{indent}swap ${a}, ${b}"),
-            Step::While { test, condition, body } => {
+            Step::While(Loop { test, condition, body, swaps }) => {
                 self.write_under(f, "loop", test, depth)?;
-                self.write_under(f, &format!("while {condition}"), body, depth)
+                self.write_under(f, &format!("while {condition}"), body, depth)?;
+                swaps
+                    .iter()
+                    .try_for_each(|swap| writeln!(f, "{indent}  swap ${}, ${}", swap.slot, swap.spare))
             }
             Step::Switch { index, branches } => (branches.iter().enumerate())
                 .try_for_each(|(i, steps)| self.write_under(f, &format!("if {index} is {i}"), steps, depth)),

@@ -31,6 +31,8 @@ const RULES: &[Rule] = &[
     shapes::views,
     shapes::pads_and_joins,
     indexing::known_starts,
+    indexing::one_hot_scatter,
+    indexing::split_scatter,
     reductions::inner_products,
     reductions::split_long,
     windows::recognize_scan,

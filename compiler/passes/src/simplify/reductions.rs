@@ -4,7 +4,7 @@ use itertools::Itertools;
 use xlift_hlo::{Binary, Builder, DType, Dims, Op, Region, Result, Value, Values};
 
 use super::Simplifier;
-use super::indexing::map_region;
+use super::indexing::{is_pointwise, map_region};
 use crate::scalar_region::{commutes, plain_combiner};
 
 /// The most elements in one partial result, when neighbours in memory are combined with each other.
@@ -44,8 +44,10 @@ pub(super) fn split_long(s: &mut Simplifier, op: &Op, operands: &[Value]) -> Res
     let along_rows = sizes.iter().rposition(|&size| size > 1).is_some_and(|d| dims.contains(&d));
     let chunk = if along_rows { ROW_CHUNK } else { COLUMN_CHUNK };
     let dims: Dims = dims.iter().copied().sorted().collect();
-    let is_pointwise = combiner.nodes().iter().all(|node| matches!(node.op, Op::Map(_) | Op::Constant(_)));
-    if dims.iter().map(|&d| sizes[d]).product::<usize>() <= 2 * chunk || !is_pointwise || !commutes(combiner)
+
+    if dims.iter().map(|&d| sizes[d]).product::<usize>() <= 2 * chunk
+        || !is_pointwise(combiner)
+        || !commutes(combiner)
     {
         return Ok(None);
     }

@@ -6,7 +6,7 @@ use xlift_hlo::{
 };
 
 use super::Simplifier;
-use super::indexing::map_region;
+use super::indexing::{is_pointwise, map_region};
 
 pub(super) fn recognize_scan(s: &mut Simplifier, op: &Op, operands: &[Value]) -> Result<Option<Values>> {
     let Op::ReduceWindow { .. } = op else { return Ok(None) };
@@ -34,7 +34,7 @@ pub(super) fn expand_select_and_scatter(
         let chosen = b.push(first_selected, &[x, positions, start, b.scalar(index, -1)])?[1];
 
         let is_tiling = |w: &WindowDim| w.size <= w.stride && w.base_dilation == 1 && w.dilation == 1;
-        if window.iter().all(is_tiling) && combiner.nodes().iter().all(|node| matches!(node.op, Op::Map(_))) {
+        if window.iter().all(is_tiling) && is_pointwise(combiner) {
             let is_chosen = b.eq(spread_over_windows(b, chosen, window, &ty.dims)?, positions)?;
             let received =
                 map_region(b, combiner, &[start, spread_over_windows(b, source, window, &ty.dims)?])?[0];

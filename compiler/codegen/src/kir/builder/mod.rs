@@ -159,6 +159,11 @@ impl Builder {
         self.so_far().as_int(value)
     }
 
+    /// Ends the time in which memory that was loaded as invariant stays unwritten.
+    pub fn forget_loads(&self) {
+        self.0.borrow_mut().shared.retain(|inst, _| !matches!(inst.op, Op::Load(..) | Op::Gather(_)));
+    }
+
     /// What has been built so far. It has to be dropped before building goes on.
     pub(crate) fn so_far(&self) -> Ref<'_, Function> {
         Ref::map(self.0.borrow(), |state| &state.function)

@@ -14,7 +14,7 @@ use smallvec::{SmallVec, smallvec};
 
 use super::dump;
 use super::prune::prune;
-use crate::kir::{Builder, Carried, Control, Function, Op, Region, Ty, Value};
+use crate::kir::{Builder, Carried, Control, Function, Mem, Op, Region, Ty, Value};
 
 /// What a lowering can do on its machine.
 #[derive(Clone, Copy)]
@@ -197,8 +197,9 @@ impl Rebuild<'_> {
             Op::Shuffle(list) => legal.shuffle(&[&args[0][..], &args[1]].concat(), self.source.list(list)),
             Op::Permute => args[1].iter().map(|&indices| legal.permute(&args[0], indices)).collect(),
             Op::MaskBits => smallvec![legal.mask_bits(&args[0])],
-            Op::Load(mem, offset) => legal.load(mem, b.add(args[0][0], offset)),
-            Op::Gather(mem) => legal.gather(mem, args[0][0], &args[1]),
+            // The builder has shared and hoisted what it may. Memory can be invariant for only part of a function.
+            Op::Load(mem, offset) => legal.load(Mem { invariant: false, ..mem }, b.add(args[0][0], offset)),
+            Op::Gather(mem) => legal.gather(Mem { invariant: false, ..mem }, args[0][0], &args[1]),
             Op::Store(mem, offset) => {
                 legal.store(mem, b.add(args[0][0], offset), &args[1]);
                 Parts::new()

@@ -42,8 +42,7 @@ impl Lowering<'_> {
         let (x, indices) = (node.operands[0], node.operands[1]);
         let (mut coordinates, starts) = self.window(dims, x, indices, &at.coordinates);
         for (&d, start) in dims.index_map.iter().zip(starts) {
-            coordinates[d] =
-                self.clamped(start, 0, (self.func.dims(x)[d] - sizes[d]) as i64) + &coordinates[d];
+            coordinates[d] = self.clamped(start, (self.func.dims(x)[d] - sizes[d]) as i64) + &coordinates[d];
         }
         self.element_at(x, coordinates)
     }
@@ -67,7 +66,8 @@ impl Lowering<'_> {
         let mut guards = Vec::new();
         for (&d, start) in dims.index_map.iter().zip(starts) {
             let places = func.dims(x)[d] - self.exprs.range(&coordinates[d]).1 as usize;
-            let start = self.clamped(start, -1, places as i64);
+            // The guard is what keeps the start in range.
+            let start = self.as_index(start, places as i64 - 1);
             coordinates[d] = start.clone() + &coordinates[d];
             guards.push(Bound::new(start, places));
         }
@@ -127,27 +127,29 @@ impl Lowering<'_> {
     fn starts(&mut self, x: Value, starts: &[Value], sizes: &[usize]) -> Coordinates {
         let clamped = izip!(starts, self.func.dims(x), sizes).map(|(&start, whole, size)| {
             let start = self.scalar(start);
-            self.clamped(start, 0, (whole - size) as i64)
+            self.clamped(start, (whole - size) as i64)
         });
         clamped.collect()
     }
 
-    fn clamped(&mut self, mut value: ExprId, min: i64, max: i64) -> Index {
+    fn clamped(&mut self, mut value: ExprId, max: i64) -> Index {
         let dtype = self.exprs.dtype(value);
         let (least, greatest) = dtype.integer_range();
-        for (op, limit) in [(Binary::Max, i128::from(min)), (Binary::Min, max.into())] {
+        for (op, limit) in [(Binary::Max, 0), (Binary::Min, max.into())] {
             if (least + 1..greatest).contains(&limit) {
                 let limit = self.exprs.constant(dtype, limit);
                 value = self.exprs.apply(Scalar::Binary(op), &[value, limit]);
             }
         }
+        if max == 0 { 0.into() } else { self.as_index(value, max) }
+    }
+
+    fn as_index(&mut self, value: ExprId, max: i64) -> Index {
         match self.exprs[value] {
-            _ if min == max => min.into(),
-            Expr::Const(bits) => {
-                (Number::from_bits(dtype, bits.into()).to_f64() as i64).clamp(min, max).into()
-            }
-            _ if max == 0 && least == 0 => 0.into(),
-            _ => self.exprs.add(Expr::Dynamic { value, min, max }, xlift_hlo::DType::I64).into(),
+            Expr::Const(bits) => (Number::from_bits(self.exprs.dtype(value), bits.into()).to_f64() as i64)
+                .clamp(-1, max + 1)
+                .into(),
+            _ => self.exprs.add(Expr::Dynamic { value, max }, xlift_hlo::DType::I64).into(),
         }
     }
 }
