@@ -39,10 +39,13 @@ impl TensorSpec {
     }
 
     pub fn check(&self, ty: &Type) -> Result<()> {
-        let fits =
-            self.dtype.is_none_or(|dtype| dtype == ty.dtype) && Shape(self.dims.clone()).admits(&ty.dims);
-        ensure!(fits, "the input `{}` must be {self}, not {ty}", self.name);
-        Ok(())
+        let wrong = || Error::new(format!("the input `{}` must be {self}, not {ty}", self.name));
+        match self.dtype {
+            _ if !Shape(self.dims.clone()).admits(&ty.dims) => Err(wrong()),
+            Some(dtype) if dtype != ty.dtype => Err(wrong()
+                .help(format!("convert it first; in NumPy, with `.astype(\"{}\")`", dtype.numpy_name()))),
+            _ => Ok(()),
+        }
     }
 }
 

@@ -77,6 +77,20 @@ dtypes! {
 }
 
 impl DType {
+    /// The name in NumPy, or else in its companion `ml_dtypes`.
+    pub fn numpy_name(self) -> String {
+        let bits = self.bits();
+        match self.kind() {
+            Kind::Bool => "bool".into(),
+            Kind::Signed => format!("int{bits}"),
+            Kind::Unsigned => format!("uint{bits}"),
+            Kind::Complex => format!("complex{bits}"),
+            Kind::Float if self == Self::BF16 => "bfloat16".into(),
+            Kind::Float if bits > 8 => format!("float{bits}"),
+            Kind::Float => format!("float{bits}_{}", self.name()[2..].to_lowercase()),
+        }
+    }
+
     /// The size of one element in memory.
     pub const fn bytes(self) -> usize {
         self.bits().div_ceil(8) as usize

@@ -4,8 +4,11 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use clap::ValueHint;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use itertools::Itertools;
-use xlift::{Error, Options, Program, Request, Result, Shapes, Tensor, Tensors, files};
+use xlift::{
+    AutoJit, ClusterOptions, Error, Options, Program, Request, Result, Shapes, Tensor, Tensors, files,
+};
 
 #[derive(clap::Args)]
 pub struct ProgramFlags {
@@ -25,9 +28,28 @@ pub struct ProgramFlags {
     /// Compute this tensor [default: the signature's outputs, or the nodes that nothing consumes]
     #[arg(long, value_name = "NAME", help_heading = "Tensors")]
     fetch: Vec<String>,
+    /// Also compute dY/dX, the gradient of the sum of a graph's tensor Y with respect to X
+    #[arg(long, value_name = "Y:X", value_delimiter = ',', help_heading = "Tensors")]
+    grad: Vec<String>,
     /// Use this signature of a SavedModel [default: serving_default, or the only one]
     #[arg(long, value_name = "NAME", help_heading = "Tensors")]
     signature: Option<String>,
+
+    /// Which nodes of a graph to compile together [default: on]
+    #[arg(long, value_parser = auto_jit(), help_heading = "Clustering")]
+    auto_jit: Option<AutoJit>,
+    /// Cluster only these ops and categories, such as FUSIBLE,MatMul [default: all]
+    #[arg(long, value_name = "LIST", value_delimiter = ',', help_heading = "Clustering")]
+    cluster_ops: Option<Vec<String>>,
+    /// Keep these ops and categories out of clusters
+    #[arg(long, value_name = "LIST", value_delimiter = ',', help_heading = "Clustering")]
+    exclude_ops: Option<Vec<String>>,
+    /// Dissolve clusters of fewer nodes [default: 1]
+    #[arg(long, value_name = "N", help_heading = "Clustering")]
+    min_cluster_size: Option<usize>,
+    /// Grow no cluster past this many nodes [default: no limit]
+    #[arg(long, value_name = "N", help_heading = "Clustering")]
+    max_cluster_size: Option<usize>,
 
     /// Run on this many threads [default: the cores that the process may use]
     #[arg(long, value_name = "N", help_heading = "Parallelism")]
@@ -60,6 +82,14 @@ impl ProgramFlags {
             shards,
             mesh: self.mesh.clone(),
             input_shardings: self.shard.clone(),
+            clustering: ClusterOptions {
+                auto_jit: self.auto_jit,
+                cluster_ops: self.cluster_ops.clone(),
+                exclude_ops: self.exclude_ops.clone(),
+                min_cluster_size: self.min_cluster_size,
+                max_cluster_size: self.max_cluster_size,
+                tf_xla_flags: std::env::var("TF_XLA_FLAGS").ok(),
+            },
             ..Options::default()
         }
     }
@@ -84,7 +114,7 @@ impl ProgramFlags {
             signature: self.signature.clone(),
             feeds: given.keys().chain(self.shape.iter().map(|(name, _)| name)).unique().cloned().collect(),
             fetches: self.fetch.iter().unique().cloned().collect(),
-            ..Request::default()
+            gradients: self.grad.clone(),
         }
     }
 
@@ -107,6 +137,10 @@ fn pick(name: &str, mut tensors: Tensors) -> Result<Tensor> {
         Error::new(format!("none of its {count} tensors is named `{name}`"))
             .help("--input takes a file with one tensor, or with one of that name")
     })
+}
+
+fn auto_jit() -> impl TypedValueParser<Value = AutoJit> {
+    PossibleValuesParser::new(["on", "off", "fusible"]).try_map(|mode| mode.parse())
 }
 
 fn named_file(text: &str) -> Result<(String, PathBuf), &'static str> {

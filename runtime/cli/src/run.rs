@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use xlift::spread::Ranks;
-use xlift::{Result, files};
+use xlift::{Error, Result, files};
 
 use crate::flags::ProgramFlags;
 use crate::output;
@@ -16,6 +16,9 @@ pub struct Args {
     /// Save the results in a .safetensors, .npz or .npy file, in place of printing their first elements
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
+    /// After the run, save a TensorFlow model's variables as a checkpoint with this prefix
+    #[arg(long, value_name = "PREFIX")]
+    save_checkpoint: Option<PathBuf>,
     #[command(flatten)]
     program: ProgramFlags,
 }
@@ -25,6 +28,11 @@ pub fn main(args: Args, ranks: Option<&dyn Ranks>) -> Result<()> {
     args.output.as_deref().map(files::Format::of).transpose()?;
     let status = output::status("loading");
     let (program, given) = args.program.load()?;
+    if args.save_checkpoint.is_some() && program.graph().is_none() {
+        return Err(
+            Error::new("a StableHLO program has no variables to save").help("leave out --save-checkpoint")
+        );
+    }
     let inputs = program.bind(&given)?;
     program.input_types(&given, &args.program.shapes())?;
     status.set_message("compiling and running");
@@ -41,5 +49,6 @@ pub fn main(args: Args, ranks: Option<&dyn Ranks>) -> Result<()> {
             results.into_iter().try_for_each(|(name, tensor)| output::print(format!("{name}: {tensor:?}")))?
         }
     }
-    Ok(())
+    let checkpoint = program.graph().zip(args.save_checkpoint);
+    checkpoint.map_or(Ok(()), |((session, _), prefix)| session.save_checkpoint(prefix))
 }

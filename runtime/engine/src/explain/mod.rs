@@ -100,6 +100,11 @@ impl Explanation {
             shards: 1,
             ..Self::default()
         };
+        if let Some((_, function)) = program.graph() {
+            let left_out = |(node, reason)| LeftOut { node, reason };
+            explanation.clusters = function.clusters();
+            explanation.unclustered = function.unclustered().into_iter().map(left_out).collect();
+        }
         for launch in program.prepare(args)? {
             explanation.add_sharding(&launch, program.options().shards)?;
             if launch.is_cluster {

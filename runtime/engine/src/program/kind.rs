@@ -8,7 +8,9 @@ use crate::files;
 
 pub enum Kind {
     StableHlo(Bytes),
+    /// A GraphDef or a SavedModel.
     Graph,
+    GraphMlir(Bytes),
 }
 
 impl Kind {
@@ -36,6 +38,9 @@ impl Kind {
             }
             _ if files::Format::of(path).is_ok() => {
                 refuse("a file of tensors", "name the program first, and this file after --inputs")
+            }
+            _ if str::from_utf8(&bytes).is_ok_and(xlift_graph::is_tensorflow_mlir) => {
+                Ok(Self::GraphMlir(bytes))
             }
             _ => Ok(Self::StableHlo(bytes)),
         }

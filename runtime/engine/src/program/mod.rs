@@ -1,6 +1,5 @@
 //! A program with named inputs and outputs, whatever kind of file it came from.
 
-mod interface;
 mod kind;
 mod stablehlo;
 
@@ -8,13 +7,12 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use itertools::Itertools;
+use xlift_graph::{Model, Request, TensorSpec};
 use xlift_hlo::{Bytes, Error, Module, Origin, Result, Tensor, Type};
 
 use self::kind::Kind;
 use self::stablehlo::StableHlo;
-use crate::{Options, Tensors, files};
-
-pub use interface::{Launch, Request, TensorSpec, WholeModule};
+use crate::{Function, Launch, Options, Session, Tensors, WholeModule, files};
 
 /// Sizes for inputs, by name.
 pub type Shapes = BTreeMap<String, Vec<usize>>;
@@ -30,6 +28,7 @@ pub struct Program {
 
 enum Source {
     StableHlo(StableHlo),
+    Graph { session: Session, function: Function },
 }
 
 impl Program {
@@ -43,11 +42,15 @@ impl Program {
     pub fn load_with(path: impl AsRef<Path>, request: &Request, options: &Options) -> Result<Self> {
         let path = path.as_ref();
         let origin = files::origin(path);
+        let graph = |model| {
+            let session = Session::new(model, options)?;
+            Ok(Source::Graph { function: session.function(request)?, session })
+        };
+        let name = origin.to_string();
         let source = Kind::of(path).and_then(|kind| match kind {
-            Kind::StableHlo(bytes) => {
-                StableHlo::parse(&origin.to_string(), bytes, request).map(Source::StableHlo)
-            }
-            Kind::Graph => Err(Error::new("TensorFlow graphs cannot be read")),
+            Kind::StableHlo(bytes) => StableHlo::parse(&name, bytes, request).map(Source::StableHlo),
+            Kind::Graph => graph(Model::load(path)?),
+            Kind::GraphMlir(bytes) => graph(Model::from_mlir(&String::from_utf8_lossy(&bytes), &name)?),
         });
         Ok(Self { source: source.map_err(|error| error.at(&origin))?, origin, options: options.clone() })
     }
@@ -67,6 +70,7 @@ impl Program {
     pub fn inputs(&self) -> &[TensorSpec] {
         match &self.source {
             Source::StableHlo(program) => &program.inputs,
+            Source::Graph { function, .. } => function.inputs(),
         }
     }
 
@@ -74,12 +78,21 @@ impl Program {
     pub fn outputs(&self) -> &[String] {
         match &self.source {
             Source::StableHlo(program) => &program.outputs,
+            Source::Graph { function, .. } => function.outputs(),
         }
     }
 
     /// The options that it was loaded with.
     pub fn options(&self) -> &Options {
         &self.options
+    }
+
+    /// For a TensorFlow model, the session that holds its variables and the function that is called in it.
+    pub fn graph(&self) -> Option<(&Session, &Function)> {
+        match &self.source {
+            Source::StableHlo(_) => None,
+            Source::Graph { session, function } => Some((session, function)),
+        }
     }
 
     /// Runs the program on inputs given by name.
@@ -94,6 +107,7 @@ impl Program {
             Source::StableHlo(program) => {
                 program.compiled(args, &self.options).and_then(|compiled| compiled.executable.run(args))
             }
+            Source::Graph { function, .. } => function.run(args),
         }
         .map_err(|error| error.at(&self.origin))
     }
@@ -102,6 +116,7 @@ impl Program {
     pub fn prepare(&self, args: &[Tensor]) -> Result<Vec<Launch>> {
         match &self.source {
             Source::StableHlo(program) => program.launch(args, &self.options).map(|launch| vec![launch]),
+            Source::Graph { function, .. } => function.prepare(args),
         }
         .map_err(|error| error.at(&self.origin))
     }
@@ -110,6 +125,7 @@ impl Program {
     pub fn module(&self, types: &[Type]) -> Result<WholeModule> {
         match &self.source {
             Source::StableHlo(program) => program.whole(types, &self.options),
+            Source::Graph { function, .. } => function.module(types),
         }
         .map_err(|error| error.at(&self.origin))
     }

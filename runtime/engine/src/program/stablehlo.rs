@@ -98,6 +98,7 @@ impl StableHlo {
             module: Arc::unwrap_or_clone(self.specialize(types, options)?),
             inputs: self.inputs.iter().map(|input| input.name.clone()).collect(),
             outputs: self.outputs.clone(),
+            variables: Default::default(),
         })
     }
 
