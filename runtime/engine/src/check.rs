@@ -111,6 +111,48 @@ fn hide_constants(func: &Func, done: &mut FxHashMap<Region, Region>) -> Result<F
 mod tests {
     use super::*;
 
+    /// Two replicas sum their values, the first into itself, and then both take the second's.
+    const COLLECTIVES: &str = r#"
+        func.func private @each(%x: tensor<2xi32>) -> (tensor<2xi32>, tensor<2xi32>) {
+          %sum = "stablehlo.collective_reduce"(%x) ({
+          ^bb0(%a: tensor<i32>, %b: tensor<i32>):
+            %total = stablehlo.add %a, %b : tensor<i32>
+            stablehlo.return %total : tensor<i32>
+          }) {replica_groups = dense<[[0, 1]]> : tensor<1x2xi64>} : (tensor<2xi32>) -> tensor<2xi32>
+          %root = stablehlo.constant dense<1> : tensor<1xi32>
+          %copy = "stablehlo.collective_broadcast"(%x, %root)
+            {replica_groups = dense<[[0, 1]]> : tensor<1x2xi64>, has_dynamic_root}
+            : (tensor<2xi32>, tensor<1xi32>) -> tensor<2xi32>
+          return %sum, %copy : tensor<2xi32>, tensor<2xi32>
+        }
+        func.func @main() {
+          %first = stablehlo.constant dense<[1, 2]> : tensor<2xi32>
+          %second = stablehlo.constant dense<[10, -20]> : tensor<2xi32>
+          %all:4 = "interpreter.run_parallel"(%first, %second) {programs = [[@each], [@each]]}
+            : (tensor<2xi32>, tensor<2xi32>) -> (tensor<2xi32>, tensor<2xi32>, tensor<2xi32>, tensor<2xi32>)
+          check.expect_eq_const %all#0, dense<[11, -18]> : tensor<2xi32>
+          check.expect_eq_const %all#2, dense<0> : tensor<2xi32>
+          check.expect_eq %all#1, %second : tensor<2xi32>
+          return
+        }"#;
+
+    fn verdicts(text: &str, runner: Runner) -> Vec<Verdict> {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, text).unwrap();
+        check_file(file.path(), runner, &Options::default()).into_iter().map(|(_, verdict)| verdict).collect()
+    }
+
+    #[test]
+    fn each_case_gets_its_own_verdict() {
+        let text = format!("{COLLECTIVES}\n// -----\n{}", COLLECTIVES.replace("-18", "-19"));
+        for runner in [Runner::Compiled, Runner::Evaluator] {
+            let verdicts = verdicts(&text, runner);
+            let [Verdict::Pass, Verdict::Fail(error)] = &verdicts[..] else { panic!("{verdicts:?}") };
+            assert_eq!(error.problem(), "element 1 of tensor<2xi32> is -18, not -19; 1 of 2 differ");
+        }
+        assert!(matches!(verdicts("// RUN-DISABLED\nnonsense", Runner::Compiled)[..], [Verdict::Skip]));
+    }
+
     #[test]
     fn no_op_sees_only_constants_but_a_literal_divisor_stays() {
         let text = b"func.func @main() -> (tensor<2xi32>, tensor<i32>) {

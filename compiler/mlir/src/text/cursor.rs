@@ -5,6 +5,8 @@ use std::sync::Arc;
 
 use xlift_hlo::{Error, Origin, Result};
 
+const LINE_ENDS: [char; 2] = ['\n', '\r'];
+
 pub(super) struct Cursor<'a> {
     name: Arc<str>,
     text: &'a str,
@@ -45,7 +47,7 @@ impl<'a> Cursor<'a> {
             match self.peek() {
                 b' ' | b'\n' | b'\t' | b'\r' => self.position += 1,
                 b'/' if self.rest().starts_with(b"//") => {
-                    self.position += self.text[self.position..].find('\n').unwrap_or(self.rest().len());
+                    self.position += self.text[self.position..].find(LINE_ENDS).unwrap_or(self.rest().len());
                 }
                 _ => return,
             }
@@ -185,7 +187,7 @@ impl<'a> Cursor<'a> {
                 b'-' if bytes.get(at) == Some(&b'>') => at += 1,
                 b'"' => at = self.string_end(at - 1)?,
                 b'/' if bytes.get(at) == Some(&b'/') => {
-                    at += self.text[at..].find('\n').unwrap_or(bytes.len() - at)
+                    at += self.text[at..].find(LINE_ENDS).unwrap_or(bytes.len() - at)
                 }
                 _ => {}
             }

@@ -87,6 +87,7 @@ fn the_alternate_form_elides_large_constants() {
 fn line_ends_and_a_byte_order_mark_change_nothing() {
     let saved = |text: &str| format!("\u{feff}// größe\r\n{}", text.replace('\n', "\r\n"));
     assert_eq!(import(saved(EVERY_OP)).unwrap(), import(EVERY_OP).unwrap());
+    assert_eq!(import(EVERY_OP.replace('\n', "\r")).unwrap(), import(EVERY_OP).unwrap());
     let modules = |text: &str| {
         cases(text.as_bytes())
             .iter()
