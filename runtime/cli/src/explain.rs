@@ -1,8 +1,10 @@
 //! `xlift explain`: shows what the compiler makes of a program.
 
+use std::path::PathBuf;
+
 use itertools::Itertools;
 use xlift::explain::{Collective, Explanation, Layout};
-use xlift::{Error, Result, bench};
+use xlift::{Error, Result, bench, files};
 
 use crate::flags::ProgramFlags;
 use crate::output::{self, bytes, table};
@@ -10,7 +12,8 @@ use crate::output::{self, bytes, table};
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   xlift explain model.pb --exclude-ops MatMul --stage none
-  xlift explain model.mlir --shards 4 --json")]
+  xlift explain model.mlir --shards 4 --json
+  xlift explain saved_model/ --shape images=1x224x224x3 --html model.html")]
 pub struct Args {
     /// Show the HLO after only these stages, or after `none` [default: all]
     #[arg(long, value_name = "LIST", value_delimiter = ',')]
@@ -18,6 +21,9 @@ pub struct Args {
     /// Print one JSON object
     #[arg(long)]
     json: bool,
+    /// Write a web page with the graph, the tiles of its tensors and its kernels by time; this runs the program
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
     #[command(flatten)]
     program: ProgramFlags,
 }
@@ -27,9 +33,17 @@ pub fn main(args: Args) -> Result<()> {
     let (program, given) = args.program.load()?;
     let inputs = bench::arguments(&program, &given, &args.program.shapes())?;
     let mut explanation = Explanation::of(&program, &inputs)?;
-    drop(status);
     keep_stages(&mut explanation, &args.stage)?;
-    if args.json { output::print_json(&explanation) } else { output::print(text(&explanation)) }
+    if let Some(path) = &args.html {
+        let page = explanation.to_html(&args.program.path.to_string_lossy(), &program, &inputs)?;
+        files::write_bytes(path, page.as_bytes())?;
+    }
+    drop(status);
+    match (args.json, args.html) {
+        (true, _) => output::print_json(&explanation),
+        (false, None) => output::print(text(&explanation)),
+        (false, Some(_)) => Ok(()),
+    }
 }
 
 fn keep_stages(explanation: &mut Explanation, wanted: &[String]) -> Result<()> {

@@ -1,5 +1,7 @@
 //! Describes what the compiler makes of a program: its clusters, its sharding and its HLO after each stage.
 
+mod page;
+
 use itertools::Itertools;
 use serde::Serialize;
 use xlift_hlo::{Result, Tensor};

@@ -173,6 +173,11 @@ impl Function {
         Ok(std::mem::take(&mut lock(&launches)))
     }
 
+    /// The nodes that a call runs, after one for each input.
+    pub fn graph(&self) -> &xlift_graph::Graph {
+        &self.selection.function.graph
+    }
+
     /// The names of the nodes in each cluster.
     pub fn clusters(&self) -> Vec<Vec<String>> {
         let names = |members: &Vec<usize>| members.iter().map(|&id| self.name(id)).collect();

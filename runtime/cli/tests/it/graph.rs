@@ -1,0 +1,69 @@
+//! The verbs on a TensorFlow graph.
+
+use serde_json::json;
+use xlift::DType;
+
+use crate::{Folder, assert_mentions, counting};
+
+const LAYER: &str = r#"
+node { name: "x" op: "Placeholder" attr { key: "dtype" value { type: DT_FLOAT } } }
+node { name: "product" op: "MatMul" input: "x" input: "x" attr { key: "T" value { type: DT_FLOAT } } }
+node { name: "less" op: "Sub" input: "x" input: "product" attr { key: "T" value { type: DT_FLOAT } } }
+node { name: "y" op: "Abs" input: "less" attr { key: "T" value { type: DT_FLOAT } } }
+"#;
+
+fn folder() -> Folder {
+    let folder = Folder::new();
+    folder.write("layer.pbtxt", LAYER);
+    folder.save("x.npy", [("x", counting(DType::F32, &[2, 2]))]);
+    folder
+}
+
+#[test]
+fn clustering_changes_no_result() {
+    let folder = folder();
+    for (flag, clusters) in [
+        ("--auto-jit on", json!([["less", "product", "y"]])),
+        ("--auto-jit off", json!([])),
+        ("--exclude-ops MatMul", json!([["less", "y"]])),
+    ] {
+        let printed = folder.exits(0, &format!("run layer.pbtxt --inputs x.npy {flag}"));
+        assert_eq!(printed, "y: tensor<2x2xf32> [6.0, 8.0, 12.0, 18.0]\n");
+        let mut found =
+            folder.json(&format!("explain layer.pbtxt --shape x=2x2 --json {flag}"))["clusters"].take();
+        for nodes in found.as_array_mut().unwrap() {
+            nodes.as_array_mut().unwrap().sort_by_key(ToString::to_string);
+        }
+        assert_eq!(found, clusters);
+    }
+}
+
+#[test]
+fn any_tensor_is_fed_fetched_or_differentiated() {
+    let folder = folder();
+    let printed = folder.exits(0, "run layer.pbtxt --input less:0=x.npy --fetch y:0");
+    assert_eq!(printed, "y:0: tensor<2x2xf32> [1.0, 2.0, 3.0, 4.0]\n");
+    let printed = folder.exits(0, "run layer.pbtxt --inputs x.npy --grad product:x");
+    assert_mentions(&printed, &["dproduct/dx: tensor<2x2xf32> [7.0, 11.0, 9.0, 13.0]"]);
+}
+
+#[test]
+fn a_graph_is_benchmarked_on_random_data() {
+    let folder = folder();
+    assert_eq!(folder.json("bench layer.pbtxt --shape x=8x8 --iterations 3 --json")["iterations"], 3);
+    assert_mentions(&folder.exits(1, "bench layer.pbtxt"), &["--shape x="]);
+}
+
+#[test]
+fn names_stay_text_in_a_page() {
+    let folder = folder();
+    folder.write("odd.pbtxt", LAYER.replace("less", "</script><img src=x>"));
+    assert_eq!(folder.exits(0, "explain odd.pbtxt --inputs x.npy --exclude-ops Sub --html page.html"), "");
+    let page = std::fs::read_to_string(folder.path("page.html")).unwrap();
+    assert!(!page.contains("<img"));
+    let data = page.split_once("application/json\">").unwrap().1.split_once("</script>").unwrap().0;
+    let data: serde_json::Value = serde_json::from_str(data).unwrap();
+    assert_eq!(data["unclustered"][0]["node"], "</script><img src=x>");
+    assert_eq!(data["nodes"][2]["sources"], json!([0, 1]));
+    assert!(!data["profile"]["Ok"]["kernels"].as_array().unwrap().is_empty());
+}
