@@ -1,0 +1,155 @@
+"""JAX on xlift, against JAX on its own cpu platform."""
+
+import gc
+import weakref
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+from jax.experimental import io_callback
+from jax.sharding import Mesh, NamedSharding
+from jax.sharding import PartitionSpec as P
+
+X = np.random.default_rng(0).normal(size=(8, 8)).astype(np.float32)
+SCALAR = jax.ShapeDtypeStruct((), np.float32)
+
+
+def mesh() -> Mesh:
+    return Mesh(np.reshape(jax.devices(), (2, 2)), ("x", "y"))
+
+
+def assert_close(actual: Any, expected: Any) -> None:
+    jax.tree.map(
+        lambda a, b: np.testing.assert_allclose(a, b, rtol=2e-4, atol=2e-4, strict=True), actual, expected
+    )
+
+
+PROGRAMS: dict[str, Callable[[Any], Any]] = {
+    "gradient": jax.grad(lambda x: jax.nn.log_softmax(jnp.tanh(x @ x.T))[0].sum()),
+    "scan": lambda x: lax.scan(lambda total, row: (total + row, total.max()), x[0], x),
+    "random": lambda x: x + jax.random.normal(jax.random.key(1), x.shape),
+    "sort": lambda x: (jnp.argsort(x), lax.top_k(x, 3), jnp.cumsum(x, 0)),
+    "fft": jnp.fft.rfft2,
+    "solve": lambda x: (
+        jnp.linalg.solve(x, x[0]),
+        jnp.linalg.slogdet(x),
+        jnp.linalg.cholesky(x @ x.T + jnp.eye(8)),
+    ),
+    "spectra": lambda x: (
+        jnp.linalg.eigvalsh(x + x.T),
+        jnp.linalg.svdvals(x),
+        jnp.sort(abs(jnp.linalg.eigvals(x))),
+    ),
+    "qr": lambda x: abs(jnp.linalg.qr(x)[1]),
+}
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_results_are_those_of_the_cpu_platform(name: str) -> None:
+    function = jax.jit(PROGRAMS[name])
+    result = function(X)
+    assert {leaf.device.platform for leaf in jax.tree.leaves(result)} == {"xlift"}
+    assert_close(result, function(jax.device_put(X, jax.devices("cpu")[0])))
+
+
+@pytest.mark.parametrize("dtype", [bool, jnp.int4, jnp.uint8, jnp.float8_e5m2, jnp.bfloat16, jnp.complex64])
+def test_arrays_come_back_as_they_went(dtype: Any) -> None:
+    host = (X * 2).astype(np.int8).astype(dtype)
+    for view in (host, host.T, host[::-2, 1:], host[:0], host[0, 0]):
+        np.testing.assert_array_equal(np.asarray(jax.device_put(view)), view, strict=True)
+
+
+def test_a_later_change_of_the_host_array_is_not_seen() -> None:
+    host = X.copy()
+    array = jax.device_put(host)
+    host[:] = 0
+    np.testing.assert_array_equal(array * 1, X)
+
+
+def test_a_donated_argument_is_deleted() -> None:
+    donated = jnp.asarray(X)
+    assert_close(jax.jit(lambda x: x + 1, donate_argnums=0)(donated), X + 1)
+    assert donated.is_deleted()
+
+
+def test_a_view_outlives_its_deleted_array() -> None:
+    array = jnp.asarray(X) + 0
+    view = np.asarray(array)
+    array.delete()
+    (jnp.asarray(X) * 0).block_until_ready()
+    np.testing.assert_array_equal(view, X)
+
+
+def test_shardings_propagate_and_are_reported() -> None:
+    rows = jax.device_put(X, NamedSharding(mesh(), P("x", "y")))
+    function = jax.jit(lambda x: (jnp.tanh(x), x.sum(1), x[:7]))
+    for _ in range(2):
+        results = function(rows)
+        assert_close(results, (np.tanh(X), X.sum(1), X[:7]))
+    assert [result.sharding.spec for result in results[:2]] == [P("x", "y"), P("x")]
+    compiled = function.lower(rows).compile()
+    assert "all-reduce" in (compiled.as_text() or "")
+    assert compiled.memory_analysis().argument_size_in_bytes == X.nbytes // 4
+
+
+def test_manual_collectives() -> None:
+    summed = jax.shard_map(
+        lambda x: lax.psum(x, "x"), mesh=mesh(), in_specs=P("x", "y"), out_specs=P(None, "y")
+    )
+    assert_close(jax.jit(summed)(X), X[:4] + X[4:])
+    assert_close(jax.pmap(lambda x: x - lax.pmax(x, "i"), "i")(X[:4]), X[:4] - X[:4].max(0))
+
+
+def test_threads_compile_and_call_at_once() -> None:
+    with ThreadPoolExecutor(8) as pool:
+        sums = list(pool.map(lambda i: float(jnp.ones(1 + i % 16).sum()), range(128)))
+    assert sums == [1 + i % 16 for i in range(128)]
+
+
+def test_callbacks_keep_their_order_and_skip_branches_not_taken() -> None:
+    seen: list[float] = []
+
+    def record(x: Any) -> None:
+        io_callback(lambda x: seen.append(float(x)), None, x, ordered=True)
+
+    def step(i: Any, x: Any) -> Any:
+        lax.cond(i % 2 == 0, record, lambda _: None, x)
+        return jax.pure_callback(lambda x: x * 2, SCALAR, x)
+
+    assert jax.jit(lambda x: lax.fori_loop(0, 5, step, x))(1.0) == 32
+    jax.effects_barrier()
+    assert seen == [1, 4, 16]
+
+
+def test_every_device_prints(capsys: pytest.CaptureFixture[str]) -> None:
+    jax.pmap(lambda x: jax.debug.print("got {}", x))(np.arange(4))
+    jax.effects_barrier()
+    assert sorted(capsys.readouterr().out.splitlines()) == [f"got {i}" for i in range(4)]
+
+
+def test_an_exception_keeps_its_name_and_text() -> None:
+    def refuse(x: Any) -> None:
+        raise KeyError(f"no {x}")
+
+    function = jax.jit(lambda x: jax.pure_callback(refuse, SCALAR, x))
+    for _ in range(2):
+        with pytest.raises(jax.errors.JaxRuntimeError, match=r"KeyError: 'no 3\.0'"):
+            function(3.0).block_until_ready()
+
+
+def test_a_callback_lives_as_long_as_its_program() -> None:
+    def double(x: Any) -> Any:
+        return x * 2
+
+    alive = weakref.ref(double)
+    compiled = jax.jit(lambda x, f=double: jax.pure_callback(f, SCALAR, x)).lower(SCALAR).compile()
+    del double
+    jax.clear_caches()
+    gc.collect()
+    assert alive() is not None
+    assert compiled(np.float32(2)) == 4
