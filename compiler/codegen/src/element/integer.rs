@@ -3,7 +3,7 @@
 use xlift_hlo::{Binary, DType, Unary};
 
 use super::encode;
-use crate::kir::{Builder, Elem, Value};
+use crate::kir::{BinaryOp, Builder, Elem, Value};
 
 /// Drops the bits that `dtype` lacks, and extends what is left.
 pub fn wrap(b: &Builder, dtype: DType, x: Value) -> Value {
@@ -12,6 +12,23 @@ pub fn wrap(b: &Builder, dtype: DType, x: Value) -> Value {
         unused if dtype.is_signed() => b.sshr(b.shl(x, unused), unused),
         _ => b.and(x, (1 << dtype.bits()) - 1),
     }
+}
+
+/// Undoes a [`wrap`], for a use that only needs the low bits.
+pub fn low_bits(b: &Builder, dtype: DType, x: Value) -> Value {
+    let function = b.so_far();
+    let through = |op, x, constant: i64| {
+        let (operand, other) = function.operands_of(x, op)?;
+        (function.as_int(other) == Some(constant)).then_some(operand)
+    };
+    let original = match unused_bits(dtype, x).into() {
+        0 => None,
+        unused if dtype.is_signed() => {
+            through(BinaryOp::SShr, x, unused).and_then(|x| through(BinaryOp::Shl, x, unused))
+        }
+        _ => through(BinaryOp::And, x, (1 << dtype.bits()) - 1),
+    };
+    original.unwrap_or(x)
 }
 
 pub fn unary(b: &Builder, op: Unary, dtype: DType, x: Value) -> Value {
@@ -30,7 +47,7 @@ pub fn unary(b: &Builder, op: Unary, dtype: DType, x: Value) -> Value {
 }
 
 pub fn binary(b: &Builder, op: Binary, dtype: DType, x: Value, y: Value) -> Value {
-    let last_bit = dtype.bits() - 1;
+    let (last_bit, low) = (dtype.bits() - 1, |x| low_bits(b, dtype, x));
     let unless_oversized = |shifted| b.select(b.eq(b.and_not(y, last_bit), 0), shifted, 0);
     let unwrapped = match op {
         Binary::And => return b.and(x, y),
@@ -39,9 +56,9 @@ pub fn binary(b: &Builder, op: Binary, dtype: DType, x: Value, y: Value) -> Valu
         Binary::Max => return if dtype.is_signed() { b.max(x, y) } else { b.umax(x, y) },
         Binary::Min => return if dtype.is_signed() { b.min(x, y) } else { b.umin(x, y) },
         Binary::Rem => return divide(b, dtype, x, y).1,
-        Binary::Add => b.add(x, y),
-        Binary::Sub => b.sub(x, y),
-        Binary::Mul => b.mul(x, y),
+        Binary::Add => b.add(low(x), low(y)),
+        Binary::Sub => b.sub(low(x), low(y)),
+        Binary::Mul => b.mul(low(x), low(y)),
         Binary::Div => divide(b, dtype, x, y).0,
         Binary::Pow => power(b, dtype, x, y),
         Binary::Shl => unless_oversized(b.shl(x, y)),
@@ -61,19 +78,25 @@ fn unused_bits(dtype: DType, x: Value) -> u32 {
 
 /// The quotient and the remainder. Dividing by zero gives all ones and `x`.
 fn divide(b: &Builder, dtype: DType, x: Value, y: Value) -> (Value, Value) {
-    let signed = dtype.is_signed();
-    let quotient = match (b.as_int(y), b.as_bits(y)) {
-        (Some(0), _) => b.constant(x.ty(), -1),
-        (Some(divisor), _) if signed => signed_quotient(b, x, divisor),
-        (_, Some(divisor)) if divisor.is_power_of_two() => return (b.udiv(x, y), b.and(x, divisor - 1)),
-        (_, Some(divisor)) => unsigned_quotient(b, x, divisor),
-        _ => b.or(variable_quotient(b, dtype, x, y), b.eq(y, 0)),
+    let quotient = match b.as_int(y) {
+        Some(0) => b.constant(x.ty(), -1),
+        Some(-1) if dtype.is_signed() => b.neg(x),
+        Some(divisor @ 1..) if divisor.count_ones() == 1 => {
+            if !dtype.is_signed() {
+                return (b.udiv(x, y), b.urem(x, y));
+            }
+            b.sshr(b.add(x, b.and(b.lt(x, 0), divisor - 1)), divisor.ilog2())
+        }
+        // Lowering turns these into multiplications.
+        Some(_) if dtype.bits() >= 32 && dtype.is_signed() => b.div(x, y),
+        Some(_) if dtype.bits() >= 32 => b.udiv(x, y),
+        _ => b.or(any_quotient(b, dtype, x, y), b.eq(y, 0)),
     };
     (quotient, b.sub(x, b.mul(quotient, y)))
 }
 
 /// Gives anything for a divisor of zero.
-fn variable_quotient(b: &Builder, dtype: DType, x: Value, y: Value) -> Value {
+fn any_quotient(b: &Builder, dtype: DType, x: Value, y: Value) -> Value {
     // Vectors divide only as floats, which is exact while the significand has bits to spare.
     let is_vector = x.ty().is_vector() || y.ty().is_vector();
     let through = |float| b.div(b.convert(x, float), b.convert(y, float));
@@ -86,32 +109,6 @@ fn variable_quotient(b: &Builder, dtype: DType, x: Value, y: Value) -> Value {
         _ if dtype.is_signed() => b.div(x, b.select(b.or(b.eq(y, 0), overflows()), 1, y)),
         _ => b.udiv(x, b.select(b.eq(y, 0), 1, y)),
     }
-}
-
-/// Multiplies by a rounded-up reciprocal. The divisor is not a power of two.
-fn unsigned_quotient(b: &Builder, x: Value, divisor: u64) -> Value {
-    let (width, log, divisor) = (x.elem().bits() as u32, divisor.ilog2(), u128::from(divisor));
-    let scale = 1u128 << (width + log);
-    let reciprocal = scale.div_ceil(divisor);
-    if reciprocal * divisor - scale <= 1 << log {
-        return b.ushr(b.umul_high(x, reciprocal as u64), log);
-    }
-    // This reciprocal is one bit longer than a register, so its top bit becomes an addition.
-    let low_bits = (((2 << log) - divisor) << width) / divisor + 1;
-    let high = b.umul_high(x, low_bits as u64);
-    b.ushr(b.add(b.ushr(b.sub(x, high), 1), high), log)
-}
-
-fn signed_quotient(b: &Builder, x: Value, divisor: i64) -> Value {
-    let magnitude = divisor.unsigned_abs();
-    let (log, negative) = (magnitude.ilog2(), b.lt(x, 0));
-    let quotient = if magnitude.is_power_of_two() {
-        b.sshr(b.add(x, b.and(negative, magnitude - 1)), log)
-    } else {
-        let reciprocal = (1u128 << (x.elem().bits() as u32 + log)) / u128::from(magnitude) + 1;
-        b.sub(b.sshr(b.add(b.smul_high(x, reciprocal as u64), x), log), negative)
-    };
-    if divisor < 0 { b.neg(quotient) } else { quotient }
 }
 
 /// By repeated squaring. A negative exponent gives 0 unless the base is 1 or -1.

@@ -43,7 +43,7 @@ pub fn gather(b: &Builder, dtype: DType, base: Value, byte_offsets: Value) -> Va
 
 /// Stores the first `count` lanes.
 pub fn store(b: &Builder, dtype: DType, address: Value, value: Value, count: usize) {
-    let raw = if is_native(dtype) { value } else { encode(b, dtype, value) };
+    let raw = if is_native(dtype) { integer::low_bits(b, dtype, value) } else { encode(b, dtype, value) };
     b.store_as(mem(dtype, value.lanes()).count(count), address, raw);
 }
 

@@ -42,14 +42,14 @@ const LOG2_E_LOW: Constant = PerPrecision(1.9259629911266175e-8, 2.0355273740931
 pub fn log(b: &Builder, x: Value) -> Value {
     let (k, f) = split(b, x);
     let (s, series) = atanh_terms(b, f);
-    with_edges(b, x, b.mul_add(k, LN_2, b.mul_add(s, series, f)))
+    b.mul_add(k, LN_2, b.mul_add(s, series, f))
 }
 
 pub fn log2(b: &Builder, x: Value) -> Value {
     let (k, f) = split(b, x);
     let (s, series) = atanh_terms(b, f);
     let tail = b.mul_add(b.mul(s, LOG2_E), series, b.mul(f, LOG2_E_LOW.of(x)));
-    with_edges(b, x, b.add(k, b.mul_add(f, LOG2_E, tail)))
+    b.add(k, b.mul_add(f, LOG2_E, tail))
 }
 
 pub fn log1p(b: &Builder, x: Value) -> Value {
@@ -62,7 +62,8 @@ pub fn log1p(b: &Builder, x: Value) -> Value {
     below_domain(b, sum, b.select(b.eq(b.add(x, x), x), x, result))
 }
 
-/// The logarithm of a positive finite number as a sum of two floats, good to about 12 more bits than one.
+/// The logarithm as a sum of two floats, good to about 12 more bits than one. Where the first is not finite,
+/// the second means nothing.
 pub(super) fn precise_log(b: &Builder, x: Value) -> (Value, Value) {
     let (k, f) = split(b, x);
     let reciprocal = b.div(1.0, b.add(f, 2.0));
@@ -85,12 +86,21 @@ pub(super) fn precise_log(b: &Builder, x: Value) -> (Value, Value) {
     (sum, b.mul_add(k, LN_2_LOW.of(x), b.add(b.add(first_error, second_error), low)))
 }
 
-/// `k` and `f` for a positive finite number.
+/// `k` and `f`. Where the logarithm is infinite or NaN, so is `k`, and `f` is some number in its range.
 pub(super) fn split(b: &Builder, x: Value) -> (Value, Value) {
     const BOOST: i32 = 64;
-    let subnormal = b.lt(x, MIN_NORMAL.of(x));
-    let (k, f) = split_normal(b, b.select(subnormal, b.mul(x, 2f64.powi(BOOST)), x));
-    (b.sub(k, b.select(subnormal, f64::from(BOOST), 0.0)), f)
+    let (k, f) = split_normal(b, x);
+    let mend = || {
+        let subnormal = b.lt(x, MIN_NORMAL.of(x));
+        let (k, f) = split_normal(b, b.select(subnormal, b.mul(x, 2f64.powi(BOOST)), x));
+        let k = b.sub(k, b.select(subnormal, f64::from(BOOST), 0.0));
+        vec![below_domain(b, x, b.select(b.lt(x, f64::INFINITY), k, x)), f]
+    };
+    // Adding 1 to the exponent field makes infinities and NaNs negative, and leaves only positive normals large.
+    let unit = 1i64 << MANTISSA_BITS.of(x);
+    let is_unusual = b.lt(b.add(bits(b, x), unit), 2 * unit);
+    let parts = b.if_(b.any(is_unusual), mend, || vec![k, f]);
+    (parts[0], parts[1])
 }
 
 fn split_normal(b: &Builder, x: Value) -> (Value, Value) {
@@ -108,10 +118,6 @@ fn atanh_terms(b: &Builder, f: Value) -> (Value, Value) {
     let s = b.div(f, b.add(f, 2.0));
     let square = b.mul(s, s);
     (s, b.mul_add(horner(b, square, ATANH.of(f)), square, b.neg(f)))
-}
-
-fn with_edges(b: &Builder, x: Value, logarithm: Value) -> Value {
-    below_domain(b, x, b.select(b.lt(x, f64::INFINITY), logarithm, x))
 }
 
 fn below_domain(b: &Builder, x: Value, logarithm: Value) -> Value {

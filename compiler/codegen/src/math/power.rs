@@ -38,9 +38,7 @@ pub fn pow(b: &Builder, x: Value, y: Value) -> Value {
     if let Some(result) = b.as_float(y).and_then(|y| simple_power(b, x, y)) {
         return b.splat(result, lanes);
     }
-    let a = b.abs(x);
-    let (log, log_low) = precise_log(b, a);
-    let log = b.select(b.eq(a, 0.0), f64::NEG_INFINITY, b.select(b.lt(a, f64::INFINITY), log, a));
+    let (log, log_low) = precise_log(b, b.abs(x));
     // This makes infinite exponents finite, and leaves each result as it was.
     let exponent = clamp(b, y, -1e30, 1e30);
     let (product, low) = two_product(b, exponent, log);

@@ -10,7 +10,7 @@ pub fn sort(sorter: &Sorter, lo: Value, hi: Value, unit: &Unit) {
     let pairs = pairs(length, sort.keep);
     let table = pairs.iter().flatten().flat_map(|&position| (position as u16).to_le_bytes());
     let table = b.address(unit.data(&table.collect::<Vec<_>>()));
-    let (record_bytes, starts) = (4 * lanes * (words + 1), b.stack_slot(8 * lanes));
+    let (record_bytes, are_adjacent) = (4 * lanes * (words + 1), sort.lines.inner % lanes == 0);
     let store = |record: Value, fields: &[Value]| {
         fields.iter().fold(record, |address, &field| {
             b.store(address, field);
@@ -19,14 +19,14 @@ pub fn sort(sorter: &Sorter, lo: Value, hi: Value, unit: &Unit) {
     };
 
     b.each(lo, hi, lanes, |first| {
-        // Lanes past the last line repeat it.
-        b.each(0, lanes, 1, |lane| {
-            b.store(b.index(starts, lane, 8), sorter.start_of(b.min(b.add(first, lane), b.sub(hi, 1))));
-        });
-        let starts = b.load(Elem::I64.x(lanes), starts);
+        let starts = (!are_adjacent).then(|| starts_of_lines(sorter, first, hi));
         let mut types = Vec::new();
         b.each(0, length, 1, |position| {
-            let mut fields = sorter.ranks(sorter.gather(b.mul(position, sort.lines.inner), starts, position));
+            let index = b.mul(position, sort.lines.inner);
+            let mut fields = sorter.ranks(match starts {
+                Some(starts) => sorter.gather(index, starts, position),
+                None => sorter.load(b.add(sorter.start_of(first), index), b.splat(position, lanes)),
+            });
             fields.push(b.splat(b.convert(position, Elem::I32), lanes));
             store(b.index(scratch, position, record_bytes), &fields);
             types.extend(fields.iter().map(|field| field.ty()));
@@ -54,11 +54,29 @@ pub fn sort(sorter: &Sorter, lo: Value, hi: Value, unit: &Unit) {
             store(records[1], &high);
         });
 
-        b.each(first, b.min(b.add(first, lanes), hi), 1, |line| {
-            let origins = b.index(b.add(scratch, 4 * lanes * words), b.sub(line, first), 4);
-            sorter.write_line(line, |place| sorter.load_position(b.index(origins, place, record_bytes)));
-        });
+        let origins = |place| b.index(b.add(scratch, 4 * lanes * words), place, record_bytes);
+        if are_adjacent {
+            let widen = |positions| b.convert(positions, sorter.offset_elem());
+            sorter.write_line(first, |place| widen(b.load(Elem::I32.x(lanes), origins(place))));
+        } else {
+            b.each(first, b.min(b.add(first, lanes), hi), 1, |line| {
+                sorter.write_line(line, |place| {
+                    sorter.load_position(b.index(origins(place), b.sub(line, first), 4))
+                });
+            });
+        }
     });
+}
+
+/// Where each lane's line starts. Lanes past the last line repeat it.
+fn starts_of_lines(sorter: &Sorter, first: Value, hi: Value) -> Value {
+    let (b, ty) = (sorter.b, sorter.offset_elem().x(sorter.sort.lanes));
+    let starts = b.stack_slot(ty.bytes());
+    b.each(0, ty.lanes(), 1, |lane| {
+        let start = sorter.start_of(b.min(b.add(first, lane), b.sub(hi, 1)));
+        b.store(b.index(starts, lane, ty.elem.bytes()), b.convert(start, ty.elem));
+    });
+    b.load(ty, starts)
 }
 
 /// Batcher's odd-even merge sort, less the exchanges that cannot affect the first `keep` places.

@@ -1,6 +1,6 @@
 //! Sorts a long line digit by digit, from the least significant.
 //!
-//! What moves is a 64-bit record: a position, with one word of its ranks in the upper half. To keep only the
+//! What moves is a 64-bit record: a position, with one word of its ranks, made unsigned, in the upper half. To keep only the
 //! start of a line, ever longer stretches are filtered against the worst element kept so far, and sorted in.
 
 use xlift_passes::ordering::Sort;
@@ -19,24 +19,34 @@ pub fn sort(sorter: &Sorter, line: Value, digit_bits: usize) {
     let buffers = [first_buffer, b.add(first_buffer, 8 * length)];
     let ranks = b.add(first_buffer, 16 * length);
     let rank_at = |word: Value, position: Value| b.index(b.index(ranks, word, 4 * length), position, 4);
-    let ranks_at = |position, lanes| {
-        (0..words).map(|word| b.load(Elem::I32.x(lanes), rank_at(b.i64(word), position))).collect::<Vec<_>>()
+    let ranks_at = |position, lanes| sorter.ranks(sorter.read_along(line, position, lanes));
+    let enter = |records: Value, position: Value, lanes: usize| {
+        for (word, rank) in ranks_at(position, lanes).into_iter().enumerate() {
+            b.store(rank_at(b.i64(word), position), b.xor(rank, i32::MIN));
+        }
+        b.store(records, b.add(b.iota(Elem::I64.x(lanes)), position));
     };
 
     let first_stretch = (GROWTH * keep).max(Sort::CHUNK).min(length);
-    b.each(0, length, sort.lanes, |i| {
-        let start = b.min(i, length - sort.lanes);
-        for (word, rank) in sorter.ranks(sorter.read_along(line, start, sort.lanes)).into_iter().enumerate() {
-            b.store(rank_at(b.i64(word), start), rank);
-        }
-        b.store(b.index(first_buffer, start, 8), b.add(b.iota(Elem::I64.x(sort.lanes)), start));
+    b.each(0, first_stretch, sort.lanes, |i| {
+        let start = b.min(i, first_stretch - sort.lanes);
+        enter(b.index(first_buffer, start, 8), start, sort.lanes);
     });
 
     let sort_records = |buffers: &[Value], count: Value| {
         b.for_(0, words, 1, buffers, |round, buffers| {
             let word = b.sub(words - 1, round);
-            digits.count(buffers[0], count, |position| b.load(Ty::I32, rank_at(word, position)));
-            digits.distribute(buffers, count)
+            let sort_by_word = || {
+                digits.count(buffers[0], count, |position| b.load(Ty::I32, rank_at(word, position)));
+                digits.distribute(buffers, count)
+            };
+            // The upper words of 64-bit integers are often all the same.
+            let is_needed = if words > 1 && first_stretch == length {
+                varies(b, rank_at(word, b.i64(0)), length)
+            } else {
+                b.i64(1)
+            };
+            b.if_(is_needed, sort_by_word, || buffers.to_vec())
         })
     };
     let sorted = if first_stretch == length {
@@ -48,7 +58,7 @@ pub fn sort(sorter: &Sorter, line: Value, digit_bits: usize) {
             let (from, to) = (state[3], b.min(b.mul(state[3], GROWTH), length));
             let worst = ranks_at(sorter.load_position(b.add(buffers[0], 8 * (keep - 1))), 1);
             let append = |position, count: &[Value]| {
-                b.store(b.index(buffers[0], count[0], 8), position);
+                enter(b.index(buffers[0], count[0], 8), position, 1);
                 vec![b.add(count[0], 1)]
             };
             let chunk = |start| ranks_at(start, Sort::CHUNK);
@@ -60,6 +70,16 @@ pub fn sort(sorter: &Sorter, line: Value, digit_bits: usize) {
         b.while_(&start, |state| state[3], round)[0]
     };
     sorter.write_line(line, |place| sorter.load_position(b.index(sorted, place, 8)));
+}
+
+/// Whether any of `length` words differs from the first.
+fn varies(b: &Builder, words: Value, length: usize) -> Value {
+    let (ty, first) = (Elem::I32.x(Sort::CHUNK), b.load(Ty::I32, words));
+    let differences = b.for_(0, length, ty.lanes(), &[b.constant(ty, 0)], |i, so_far| {
+        let chunk = b.load(ty, b.index(words, b.min(i, length - ty.lanes()), 4));
+        vec![b.or(so_far[0], b.xor(chunk, first))]
+    });
+    b.any(b.ne(differences[0], 0))
 }
 
 /// A table of counts for each digit of a word.
@@ -82,16 +102,16 @@ impl Digits<'_> {
         self.b.index(self.counts, digit, self.table_bytes())
     }
 
-    /// The address of the count that a record belongs to.
-    fn counter(&self, digit: Value, record: Value) -> Value {
+    /// The address of the count that an unsigned word belongs to.
+    fn counter(&self, digit: Value, word: Value) -> Value {
         let b = self.b;
-        let value = b.and(b.ushr(record, b.add(b.mul(digit, self.bits), 32)), (1 << self.bits) - 1);
-        b.index(self.table(digit), value, 4)
+        let shifted = b.ushr(b.convert_unsigned(word, Elem::I64), b.mul(digit, self.bits));
+        b.index(self.table(digit), b.and(shifted, (1 << self.bits) - 1), 4)
     }
 
-    /// Adds one to a record's count, and returns what it was.
-    fn bump(&self, digit: Value, record: Value) -> Value {
-        let (b, counter) = (self.b, self.counter(digit, record));
+    /// Adds one to a word's count, and returns what it was.
+    fn bump(&self, digit: Value, word: Value) -> Value {
+        let (b, counter) = (self.b, self.counter(digit, word));
         let count = b.load(Ty::I32, counter);
         b.store(counter, b.add(count, 1));
         count
@@ -103,12 +123,10 @@ impl Digits<'_> {
         let end = self.table(b.i64(self.per_word()));
         b.each(self.counts, end, zeros.ty().bytes(), |address| b.store(address, zeros));
         b.each(records, b.index(records, count, 8), 8, |address| {
-            let position = b.convert_unsigned(b.load(Ty::I32, address), Elem::I64);
-            let word = b.convert_unsigned(b.xor(word_at(position), i32::MIN), Elem::I64);
-            let record = b.or(b.shl(word, 32), position);
-            b.store(address, record);
+            let word = word_at(b.convert_unsigned(b.load(Ty::I32, address), Elem::I64));
+            b.store(b.add(address, 4), word);
             for digit in 0..self.per_word() {
-                self.bump(b.i64(digit), record);
+                self.bump(b.i64(digit), word);
             }
         });
     }
@@ -119,12 +137,12 @@ impl Digits<'_> {
         let b = self.b;
         b.for_(0, self.per_word(), 1, buffers, |digit, buffers| {
             let (from, to) = (buffers[0], buffers[1]);
-            let like_first = b.load(Ty::I32, self.counter(digit, b.load(Ty::I64, from)));
+            let like_first = b.load(Ty::I32, self.counter(digit, b.load(Ty::I32, b.add(from, 4))));
             let pass = || {
                 self.turn_into_starts(self.table(digit));
                 b.each(from, b.index(from, count, 8), 8, |address| {
-                    let record = b.load(Ty::I64, address);
-                    b.store(b.index(to, b.convert_unsigned(self.bump(digit, record), Elem::I64), 8), record);
+                    let (record, word) = (b.load(Ty::I64, address), b.load(Ty::I32, b.add(address, 4)));
+                    b.store(b.index(to, b.convert_unsigned(self.bump(digit, word), Elem::I64), 8), record);
                 });
                 vec![to, from]
             };

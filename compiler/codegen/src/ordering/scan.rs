@@ -46,6 +46,11 @@ pub fn running_totals(
     (combine(totals, &values), combine(totals, &pick(&values, &|_| lanes - 1)))
 }
 
+/// The lanes of the widest vector that `count` elements fill, up to `most`. No vector has two.
+fn lanes_within(count: usize, most: usize) -> usize {
+    if count.min(most) < 4 { 1 } else { 1 << count.min(most).ilog2() }
+}
+
 struct Scanner<'a> {
     b: &'a Builder,
     scan: &'a Scan,
@@ -60,8 +65,7 @@ impl Scanner<'_> {
     fn along_line(&self, line: Value, starts: &[Value]) {
         let (b, Scan { lines: Lines { length, .. }, reverse, .. }) = (self.b, self.scan);
         let is_wide = self.wide.iter().any(|dtype| dtype.bits() == 64);
-        let lanes = Some(if is_wide { self.scan.lanes / 2 } else { self.scan.lanes });
-        let lanes = lanes.filter(|&lanes| lanes >= 4 && *length >= lanes).unwrap_or(1);
+        let lanes = lanes_within(*length, if is_wide { self.scan.lanes / 2 } else { self.scan.lanes });
         let step = |done: Value, totals: &[Value], lanes: usize| {
             let index =
                 b.add(b.mul(line, *length), if *reverse { b.sub(length - lanes, done) } else { done });
@@ -83,7 +87,7 @@ impl Scanner<'_> {
     fn across_band(&self, band: Value, starts: &[Value], scratch: Value) {
         let (b, scan) = (self.b, self.scan);
         let Lines { length, inner, .. } = scan.lines;
-        let lanes = if inner < 4 { 1 } else { scan.lanes.min(1 << inner.ilog2()) };
+        let lanes = lanes_within(inner, scan.lanes);
         let (outer, nth) = match scan.bands() {
             1 => (band, b.i64(0)),
             bands => (b.udiv(band, bands), b.urem(band, bands)),
@@ -103,6 +107,15 @@ impl Scanner<'_> {
                 // The last vector overlaps the one before it, and has totals of its own.
                 let start = if inner % lanes == 0 { column } else { b.min(column, b.sub(width, lanes)) };
                 let total = |k: usize| b.load(starts[k].ty().with_lanes(lanes), slot(k, column));
+                if scan.bands() > 1 {
+                    // The hardware does not follow the jump from one row of a band to the next.
+                    let ahead = b.add(b.add(row, start), if scan.reverse { -2 } else { 2 } * inner as i64);
+                    for (&tensor, dtype) in
+                        self.inputs.iter().chain(self.outputs).zip(scan.dtypes.iter().cycle())
+                    {
+                        b.prefetch(b.index(tensor, ahead, dtype.bytes()));
+                    }
+                }
                 let values = self.load(self.inputs, b.add(row, start), lanes);
                 let totals = self.combine(&(0..starts.len()).map(total).collect_vec(), &values);
                 save(column, &totals);

@@ -43,23 +43,34 @@ impl<'a> Sorter<'a> {
         let (b, inner) = (self.b, self.sort.lines.inner);
         let (start, steps) = (self.start_of(line), b.iota(Elem::I64.x(lanes)));
         if inner > 1 && lanes > 1 {
-            return self.gather(b.index(start, position, inner), b.mul(steps, inner), b.add(steps, position));
+            return self.gather(
+                b.index(start, position, inner),
+                b.mul(b.iota(self.offset_elem().x(lanes)), inner),
+                b.add(steps, position),
+            );
         }
-        let load = |dtype: DType, input| {
-            let first = b.index(input, start, dtype.bytes());
-            element::load(b, dtype, b.index(first, position, inner * dtype.bytes()), lanes, lanes)
-        };
-        self.read(b.add(steps, position), load)
+        self.load(b.index(start, position, inner), b.add(steps, position))
+    }
+
+    /// Each operand's consecutive elements from `index` on, which are at `positions` in their lines.
+    pub fn load(&self, index: Value, positions: Value) -> Vec<Value> {
+        let (b, lanes) = (self.b, positions.lanes());
+        self.read(positions, |dtype, input| {
+            element::load(b, dtype, b.index(input, index, dtype.bytes()), lanes, lanes)
+        })
     }
 
     /// Each operand's elements at the indices `base + offsets`, which are at `positions` in their lines.
     pub fn gather(&self, base: Value, offsets: Value, positions: Value) -> Vec<Value> {
         let b = self.b;
-        let is_small = self.sort.lines.count() * self.sort.lines.length < 1 << 28;
-        let offsets = if is_small { b.convert(offsets, Elem::I32) } else { offsets };
         self.read(b.splat(positions, offsets.lanes()), |dtype, input| {
             element::gather(b, dtype, b.index(input, base, dtype.bytes()), b.mul(offsets, dtype.bytes()))
         })
+    }
+
+    /// An integer type that holds any offset into an operand, in bytes.
+    pub fn offset_elem(&self) -> Elem {
+        if self.sort.lines.count() * self.sort.lines.length < 1 << 28 { Elem::I32 } else { Elem::I64 }
     }
 
     /// What [`Self::precedes`] compares. Keys become signed 32-bit words that ascend, the first mattering most.
@@ -112,7 +123,8 @@ impl<'a> Sorter<'a> {
         let b = self.b;
         b.for_(from, to, Sort::CHUNK, state, |i, state| {
             // The last chunk overlaps the one before it.
-            let start = b.min(i, b.sub(to, Sort::CHUNK));
+            let is_whole = b.as_int(b.urem(b.sub(to, from), Sort::CHUNK)) == Some(0);
+            let start = if is_whole { i } else { b.min(i, b.sub(to, Sort::CHUNK)) };
             let hits = self.precedes(&ranks_at(start), &bound(state), None);
             let forced = b.lt(i, unfiltered);
             let visit_hits = || {
@@ -128,24 +140,25 @@ impl<'a> Sorter<'a> {
         })
     }
 
-    /// Fills a line of each output. `position_at` says which element goes to each place.
+    /// Fills a line of each output. `position_at` says which element goes to each place. If it gives a vector,
+    /// that many lines are filled, which have to be adjacent in memory.
     pub fn write_line(&self, line: Value, position_at: impl FnOnce(Value) -> Value) {
         let (b, inner) = (self.b, self.sort.lines.inner);
         let (from, to) = (self.start_of(line), self.start_in(line, self.sort.keep));
         b.each(0, self.sort.keep, 1, |place| {
             let position = position_at(place);
+            let offset = b.mul_add(position, inner, b.iota(position.ty()));
             for &Column { dtype, input, output } in &self.columns {
-                let at =
-                    |base, start, i| b.index(b.index(base, start, dtype.bytes()), i, inner * dtype.bytes());
+                let (raw, bytes) = (element::storage(dtype), dtype.bytes());
                 let (dtype, value) = match input {
                     Some(input) => {
-                        let dtype = element::storage(dtype);
-                        (dtype, element::load(b, dtype, at(input, from, position), 1, 1))
+                        (raw, element::gather(b, raw, b.index(input, from, bytes), b.mul(offset, bytes)))
                     }
-                    None => (dtype, element::convert(b, DType::I64, dtype, position)),
+                    None => (dtype, self.position_as(dtype, position)),
                 };
                 if let Some(output) = output {
-                    element::store(b, dtype, at(output, to, place), value, 1);
+                    let address = b.index(b.index(output, to, bytes), place, inner * bytes);
+                    element::store(b, dtype, address, value, value.lanes());
                 }
             }
         });
@@ -156,6 +169,15 @@ impl<'a> Sorter<'a> {
         self.b.convert_unsigned(self.b.load(Elem::I32.x(1), address), Elem::I64)
     }
 
+    fn position_as(&self, dtype: DType, position: Value) -> Value {
+        element::convert(
+            self.b,
+            if position.elem() == Elem::I64 { DType::I64 } else { DType::I32 },
+            dtype,
+            position,
+        )
+    }
+
     fn start_in(&self, line: Value, length: usize) -> Value {
         let (b, inner) = (self.b, self.sort.lines.inner);
         b.add(b.mul(b.udiv(line, inner), length * inner), b.urem(line, inner))
@@ -164,7 +186,7 @@ impl<'a> Sorter<'a> {
     fn read(&self, positions: Value, load: impl Fn(DType, Value) -> Value) -> Vec<Value> {
         let read = |column: &Column| match column.input {
             Some(input) => load(column.dtype, input),
-            None => element::convert(self.b, DType::I64, column.dtype, positions),
+            None => self.position_as(column.dtype, positions),
         };
         self.columns.iter().map(read).collect()
     }

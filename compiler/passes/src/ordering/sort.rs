@@ -119,8 +119,9 @@ impl Sort {
                 (pairs * 2.5 * (words + 1.0) + n * 12.0 * words) / self.lines.count().min(self.lanes) as f64
             }
             Method::Insertion => {
-                let first = keep.max(Self::CHUNK as f64);
-                words * (n / 4.0 + (first + keep * (n / first).ln()) * (16.0 + keep / 2.0))
+                let insertions =
+                    keep * (1.0 + (n / keep).ln().min(keep.ln() + 1.0 + (n / 2048.0).ln().max(0.0)));
+                words * (60.0 + n / 2.0 + insertions * (20.0 + keep / 2.0))
             }
             Method::Radix { digit_bits } => {
                 let sorted = n.min(4.0 * keep);

@@ -22,11 +22,15 @@ fn every_type_sorts_stably_by_every_method() {
 #[test]
 fn any_dimension_sorts() {
     check_sort(&[awkward(DType::F32, &[3, 20, 5])], 1, ascending, "network_sort");
+    check_sort(&[awkward(DType::I8, &[3, 9, 16])], 1, ascending, "network_sort");
     check_sort(&[awkward(DType::I16, &[2, 515, 3])], 1, ascending, "radix_sort");
     check_sort(&[awkward(DType::F64, &[515, 2])], 0, crossed, "merge_sort");
     check_sort(&[awkward(DType::F64, &[40, 19])], 0, crossed, "network_sort");
     let long = Tensor::from_fn(Type::new(DType::I32, &[4001]), |i| noise(i) as i32 as i64);
     check_sort(&[long], 0, ascending, "radix_sort");
+    let small =
+        Tensor::from_fn(Type::new(DType::I64, &[2, 601]), |i| if i == 600 { 1 << 40 } else { i % 77 });
+    check_sort(&[small], 1, descending, "radix_sort");
 }
 
 #[test]
