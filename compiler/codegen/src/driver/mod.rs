@@ -11,7 +11,7 @@ use std::mem::offset_of;
 
 use xlift_passes::plan::{Loop, Place, Plan, Slot, Step};
 
-use crate::kir::{Builder, Format, FuncId, Mem, Ty, Unit, Value};
+use crate::kir::{Builder, Elem, Format, FuncId, Mem, Ty, Unit, Value};
 
 /// The addresses that a driver needs from its caller.
 #[derive(Clone, Copy, Default)]
@@ -139,6 +139,10 @@ impl<'a> Driver<'a> {
         match step {
             Step::Run(run) => self.kernels.launch(frame, run),
             Step::Bind(slot, place) => frame.set(*slot, frame.pointer(*place)),
+            &Step::Advance { slot, steps: (place, dtype), max, stride } => {
+                let steps = b.convert(crate::element::load(b, dtype, frame.pointer(place), 1, 1), Elem::I64);
+                frame.set(slot, b.index(frame.pointer(slot.into()), b.min(b.max(steps, 0), max), stride));
+            }
             Step::While(repeated) if small_loop::is_small(self.plan, repeated) => {
                 let emit =
                     |b: &Builder, params: &[Value]| small_loop::emit(self.plan, repeated, params[0], b);

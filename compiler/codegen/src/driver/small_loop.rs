@@ -27,11 +27,11 @@ pub(super) fn is_small(plan: &Plan, repeated: &Loop) -> bool {
     total().is_some_and(|total| total <= MAX_EXPRS)
 }
 
-/// `None` if a step has to be called.
+/// `None` if a step makes a call or prepares for one.
 fn size(plan: &Plan, steps: &[Step]) -> Option<usize> {
     let size = |step: &Step| match step {
         Step::Run(run) => small_nest(plan, run).map(|nest| nest.body.exprs.ids().len()),
-        Step::Call(_) | Step::Host { .. } => None,
+        Step::Call(_) | Step::Host { .. } | Step::Advance { .. } => None,
         _ => step.nested().try_fold(1, |total, steps| Some(total + size(plan, steps)?)),
     };
     steps.iter().map(size).sum()
@@ -78,7 +78,7 @@ fn find_slots(steps: &[Step], bound: &mut Vec<Slot>, read: &mut Vec<Slot>) {
                 read.push(place.slot)
             }
             Step::IfApart(a, b, _) => read.extend([a.slot, b.slot]),
-            Step::Call(_) | Step::Host { .. } => {}
+            Step::Call(_) | Step::Host { .. } | Step::Advance { .. } => {}
         }
         step.nested().for_each(|steps| find_slots(steps, bound, read));
     }
@@ -136,7 +136,9 @@ impl Emitter<'_> {
             Step::Assert { condition, failure } => {
                 super::assert(b, self.scalar(*condition, DType::Bool), *failure)
             }
-            Step::Call(_) | Step::Host { .. } => unreachable!("a small loop makes no calls"),
+            Step::Call(_) | Step::Host { .. } | Step::Advance { .. } => {
+                unreachable!("a small loop has no such step")
+            }
         }
     }
 

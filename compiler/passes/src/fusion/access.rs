@@ -1,6 +1,6 @@
 //! How each op reads its operands.
 
-use xlift_hlo::{Func, Node, Op, PadDim, Value, WindowDim};
+use xlift_hlo::{DType, Func, Node, Op, PadDim, Value, WindowDim};
 
 /// Whether the result can be the operand's own memory.
 pub(super) fn is_alias(op: &Op) -> bool {
@@ -28,6 +28,23 @@ pub(crate) fn updates_in_place(func: &Func, node: &Node) -> bool {
         }
         _ => false,
     }
+}
+
+/// For a large dynamic slice of a parameter or constant that is one run of memory, the dimension that it
+/// moves along. Such a slice needs no copy.
+pub(crate) fn sliding_dim(func: &Func, node: &Node) -> Option<usize> {
+    const MIN_BYTES: usize = 4096;
+    let Op::DynamicSlice(sizes) = &node.op else { return None };
+    let whole = func.dims(node.operands[0]);
+    let dim = whole.iter().position(|&size| size > 1)?;
+    let is_stored =
+        func.producer(base(func, node.operands[0])).is_none_or(|node| matches!(node.op, Op::Constant(_)));
+    let is_plain = matches!(func.ty(node.operands[1 + dim]).dtype, DType::I32 | DType::I64);
+    (is_stored
+        && is_plain
+        && sizes[dim + 1..] == whole[dim + 1..]
+        && func.ty(node.results[0]).bytes() >= MIN_BYTES)
+        .then_some(dim)
 }
 
 /// How many elements a reducing op combines into each of its own, or `None` for any other op.

@@ -11,7 +11,7 @@ mod stored;
 use itertools::Itertools;
 use xlift_hlo::{Def, Error, Func, NodeId, Op, Result, Value, ValueMap, Values};
 
-pub(crate) use access::{base, updates_in_place};
+pub(crate) use access::{base, sliding_dim, updates_in_place};
 use merge::merge;
 use stored::{Read, Stored};
 
@@ -28,7 +28,7 @@ const MAX_GROUP: usize = 100;
 
 pub(crate) enum Task {
     Group(Group),
-    /// Control flow, a host call or an assertion.
+    /// Control flow, a host call, an assertion, or a slice that is only an address.
     Node(NodeId),
 }
 

@@ -9,7 +9,9 @@ use rustc_hash::FxBuildHasher;
 use smallvec::SmallVec;
 use xlift_hlo::{Func, Node, NodeId, Op, Value, ValueMap};
 
-use super::access::{base, is_alias, reads_per_element, reduction_steps, shared_rows, updates_in_place};
+use super::access::{
+    base, is_alias, reads_per_element, reduction_steps, shared_rows, sliding_dim, updates_in_place,
+};
 use crate::cost::scalar_cost;
 use crate::{Claim, gcd};
 
@@ -93,7 +95,10 @@ impl Stored {
                 }
                 op if !wanted && !op.has_effects() => continue,
                 Op::Constant(_) => {}
-                Op::While { .. } | Op::Case(_) | Op::Call(_) | Op::Host(_) | Op::Assert(_) => {
+                op if op.is_control_flow()
+                    || matches!(op, Op::Host(_) | Op::Assert(_))
+                    || (required && sliding_dim(func, node).is_some()) =>
+                {
                     stored.roots.push(id);
                     node.operands.iter().for_each(|&operand| stored.require(operand, id, &mut places));
                 }

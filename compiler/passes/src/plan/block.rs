@@ -8,7 +8,7 @@ use super::arena::{Lifetime, aligned, pack};
 use super::buffers::{BufferId, Buffers, Destination, Home, Transfer};
 use super::control::Nested;
 use super::{Operand, Place, Planner, Slot, Stage, Step};
-use crate::fusion::{Fusion, Group, Task, base, fuse};
+use crate::fusion::{Fusion, Group, Task, base, fuse, sliding_dim};
 use crate::lcm;
 
 /// Enough tiles to keep the cores evenly busy.
@@ -26,6 +26,7 @@ pub(super) struct Block {
 enum Pending {
     Copy(Transfer),
     Group(Group),
+    Slide { node: NodeId, dim: usize, slot: Slot },
     Nested { node: NodeId, nested: Nested, temporary: BufferId },
 }
 
@@ -64,6 +65,17 @@ impl Planner<'_> {
                 }
                 Pending::Group(group) => {
                     steps.push(self.group(func, group, &|value| places[buffers.holding(value)]))
+                }
+                Pending::Slide { node, dim, slot } => {
+                    let node = &func.nodes()[node];
+                    let (whole, start) = (node.operands[0], node.operands[1 + dim]);
+                    let (size, sliced) = (func.dims(whole)[dim], func.dims(node.results[0])[dim]);
+                    let (stride, start) = (
+                        func.ty(whole).bytes() / size,
+                        (place(buffers.holding(start)), func.ty(start).dtype),
+                    );
+                    steps.push(Step::Bind(slot, place(buffers.holding(whole))));
+                    steps.push(Step::Advance { slot, steps: start, max: size - sliced, stride });
                 }
                 Pending::Nested { node, nested, temporary } => {
                     let node = &func.nodes()[node];
@@ -116,6 +128,12 @@ impl Planner<'_> {
                     }
                 }
                 Pending::Group(group)
+            }
+            Task::Node(id) if let Some(dim) = sliding_dim(func, &func.nodes()[id]) => {
+                let (node, slot) = (&func.nodes()[id], self.slot());
+                pending.push(Pending::Slide { node: id, dim, slot });
+                pending.extend(buffers.view(node.operands[0], node.results[0], slot, now).map(Pending::Copy));
+                return Ok(());
             }
             Task::Node(id) => {
                 let node = &func.nodes()[id];

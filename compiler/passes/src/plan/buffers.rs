@@ -90,6 +90,12 @@ impl<'a> Buffers<'a> {
         self.all[self.of[value]].writable = false;
     }
 
+    /// Records that `part` is at `slot`, within `whole`. If that may be overwritten, returns the copy to make.
+    pub fn view(&mut self, whole: Value, part: Value, slot: Slot, now: usize) -> Option<Transfer> {
+        self.borrow(part, slot);
+        self.all[self.holding(whole)].writable.then(|| self.update(part, part, now, false)).flatten()
+    }
+
     /// Lets `new` live in the memory of `old`.
     pub fn share(&mut self, old: Value, new: Value) {
         self.of[new] = self.holding(old);

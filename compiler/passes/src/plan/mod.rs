@@ -70,6 +70,13 @@ pub enum Step {
     Run(Run),
     /// Points a slot at a place.
     Bind(Slot, Place),
+    /// Moves a slot on by `stride` bytes, as many times as the integer at `steps` says once it is clamped to `0..=max`.
+    Advance {
+        slot: Slot,
+        steps: (Place, DType),
+        max: usize,
+        stride: usize,
+    },
     While(Loop),
     /// Runs the branch that an `I32` names, or the last if it names none.
     Switch {

@@ -44,6 +44,9 @@ impl Plan {
                 })
             }
             Step::Bind(slot, place) => writeln!(f, "{indent}${slot} = {place}"),
+            Step::Advance { slot, steps, stride, .. } => {
+                writeln!(f, "{indent}${slot} += {stride} * {}", steps.0)
+            }
             Step::While(Loop { test, condition, body, swaps }) => {
                 self.write_under(f, "loop", test, depth)?;
                 self.write_under(f, &format!("while {condition}"), body, depth)?;

@@ -29,6 +29,7 @@ const RULES: &[Rule] = &[
     arithmetic::identities,
     arithmetic::before_broadcast,
     shapes::views,
+    shapes::lay_out_for_reuse,
     shapes::pads_and_joins,
     indexing::known_starts,
     indexing::one_hot_scatter,

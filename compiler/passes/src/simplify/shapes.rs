@@ -108,6 +108,26 @@ pub(super) fn views(s: &mut Simplifier, op: &Op, operands: &[Value]) -> Result<O
     replace(s.op(op, &[x]))
 }
 
+/// A tensor with a short last dimension that a broadcast reads many times is first copied with that dimension
+/// outermost, so that loops can load whole vectors along a long one.
+pub(super) fn lay_out_for_reuse(s: &mut Simplifier, op: &Op, operands: &[Value]) -> Result<Option<Values>> {
+    const SHORT: usize = 4;
+    const LONG: usize = 64;
+    let (Op::Broadcast { dims, mapping }, &[x]) = (op, operands) else { return Ok(None) };
+    let ty = s.b.ty(x);
+    let is_awkward = matches!(ty.dims[..], [.., long, short] if long >= LONG && short <= SHORT);
+    if !is_awkward
+        || mapping.last() != Some(&(dims.len() - 1))
+        || dims.iter().product::<usize>() < LONG * ty.count()
+    {
+        return Ok(None);
+    }
+    let rotated = |list: &[usize]| [&list[list.len() - 1..], &list[..list.len() - 1]].concat().into();
+    let transposed = s.op(Op::Transpose(rotated(&(0..ty.rank()).collect_vec())), &[x])?;
+    let stored = s.op(Op::Barrier, &[transposed])?;
+    replace(s.op(Op::Broadcast { dims: dims.clone(), mapping: rotated(mapping) }, &[stored]))
+}
+
 fn slice_of_one_part(s: &mut Simplifier, slices: &[SliceDim], joined: Value) -> Result<Option<Values>> {
     let found = s.inspect(joined, |op, parts| {
         let &Op::Concatenate(dim) = op else { return None };
