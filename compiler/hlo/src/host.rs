@@ -62,6 +62,10 @@ named!(Factorization {
     Hessenberg "xlift.hessenberg",
     /// The lower, main and upper diagonals and `b`, to the solution. All three are as long as the main one.
     TridiagonalSolve "xlift.tridiagonal_solve",
+    /// The same, but tiny pivots are enlarged so that a singular system has a finite solution.
+    PerturbedTridiagonalSolve "xlift.perturbed_tridiagonal_solve",
+    /// A Hessenberg matrix, whatever is below its subdiagonal, to its Schur form and Schur vectors.
+    Schur "xlift.schur",
     /// The lower triangle of a Hermitian matrix to its eigenvectors and ascending eigenvalues.
     Eigh "xlift.eigh",
     /// `a` to its complex eigenvalues.
@@ -97,9 +101,8 @@ impl Routine {
         match (self, operand) {
             (Self::Callback { .. }, _) => None,
             (Self::Fft { lengths, .. }, _) => Some(lengths.len()),
-            (Self::Factor(PivotedQr | HouseholderProduct), 1) | (Self::Factor(TridiagonalSolve), 0..3) => {
-                Some(1)
-            }
+            (Self::Factor(PivotedQr | HouseholderProduct), 1)
+            | (Self::Factor(TridiagonalSolve | PerturbedTridiagonalSolve), 0..3) => Some(1),
             _ => Some(2),
         }
     }
@@ -173,9 +176,10 @@ fn fft(kind: FftKind, lengths: &[usize], x: &Type) -> Result<Type> {
 
 fn factor(factorization: Factorization, operands: &[&Type]) -> Result<Vec<Type>> {
     use Factorization::*;
-    let a = operands[if factorization == TridiagonalSolve { operands.len() - 1 } else { 0 }];
+    let solves = matches!(factorization, TridiagonalSolve | PerturbedTridiagonalSolve);
+    let a = operands[if solves { operands.len() - 1 } else { 0 }];
     let (batch, m, n) = matrix(a)?;
-    if matches!(factorization, Hessenberg | Eigh | Eigenvalues | Eig) {
+    if matches!(factorization, Hessenberg | Schur | Eigh | Eigenvalues | Eig) {
         square(a)?;
     }
     let of = |dtype, dims: &[usize]| Type::new(dtype, &[batch, dims].concat());
@@ -188,7 +192,7 @@ fn factor(factorization: Factorization, operands: &[&Type]) -> Result<Vec<Type>>
             ensure!(count <= n && n <= m, "{a} cannot hold the product of {count} reflectors");
             vec![a.clone(), of(dtype, &[count])]
         }
-        TridiagonalSolve => vec![of(dtype, &[m]), of(dtype, &[m]), of(dtype, &[m]), a.clone()],
+        _ if solves => vec![of(dtype, &[m]), of(dtype, &[m]), of(dtype, &[m]), a.clone()],
         _ => vec![a.clone()],
     };
     same_types("the operands", operands.iter().copied(), &expected)?;
@@ -196,7 +200,8 @@ fn factor(factorization: Factorization, operands: &[&Type]) -> Result<Vec<Type>>
         Lu => vec![a, of(DType::I32, &[k])],
         Qr => vec![a, of(dtype, &[k])],
         PivotedQr => vec![a, of(DType::I32, &[n]), of(dtype, &[k])],
-        HouseholderProduct | TridiagonalSolve => vec![a],
+        HouseholderProduct | TridiagonalSolve | PerturbedTridiagonalSolve => vec![a],
+        Schur => vec![a.clone(), a],
         Hessenberg => vec![a, of(dtype, &[n.saturating_sub(1)])],
         Eigh => vec![a, of(real, &[n])],
         Eigenvalues => vec![of(complex, &[n])],

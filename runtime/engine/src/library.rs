@@ -59,6 +59,8 @@ fn routine(routine: &Routine) -> Option<(library::Routine, Triangle)> {
             Factorization::HouseholderProduct => HouseholderProduct,
             Factorization::Hessenberg => Hessenberg,
             Factorization::TridiagonalSolve => TridiagonalSolve,
+            Factorization::PerturbedTridiagonalSolve => PerturbedTridiagonalSolve,
+            Factorization::Schur => Schur,
             Factorization::Eigh => Eigh,
             Factorization::Eigenvalues | Factorization::Eig => Eig,
             Factorization::SingularValues | Factorization::ThinSvd | Factorization::FullSvd => Svd,

@@ -16,6 +16,8 @@ pub(crate) trait Element: ComplexField + ComplexFloat + Pod + Default {
     /// The type of its kind in double precision.
     type Wide: Element;
 
+    const EPSILON: f64;
+
     fn widen(self) -> Complex64;
 
     /// A real type drops the imaginary part.
@@ -51,6 +53,8 @@ macro_rules! elements {
             type Pair = Complex<Self>;
             type Wide = f64;
 
+            const EPSILON: f64 = <$part>::EPSILON as f64;
+
             fn widen(self) -> Complex64 { f64::from(self).into() }
 
             fn narrow(z: Complex64) -> Self { z.re as Self }
@@ -60,6 +64,8 @@ macro_rules! elements {
             type Part = $part;
             type Pair = Self;
             type Wide = Complex64;
+
+            const EPSILON: f64 = <$part>::EPSILON as f64;
 
             fn widen(self) -> Complex64 { Complex::new(self.re.into(), self.im.into()) }
 

@@ -10,6 +10,7 @@ mod element;
 mod entry;
 mod fft;
 mod householder;
+mod schur;
 mod solve;
 mod spectral;
 
@@ -54,11 +55,13 @@ pub enum Routine {
     SolveLeft,
     SolveRight,
     TridiagonalSolve,
+    PerturbedTridiagonalSolve,
     Lu,
     Qr,
     PivotedQr,
     HouseholderProduct,
     Hessenberg,
+    Schur,
     Eigh,
     /// Computes vectors if it has buffers for them, as does `Svd`.
     Eig,
@@ -142,7 +145,7 @@ fn apply<T: Element>(
         Routine::Eig => return spectral::eig(operand(0), rows, [first, second, third], workspace),
         Routine::Svd => return spectral::svd(operand(0), rows, columns, [first, second, third], workspace),
         Routine::SolveLeft | Routine::SolveRight => first.copy_from_slice(operands[1]),
-        Routine::TridiagonalSolve => first.copy_from_slice(operands[3]),
+        Routine::TridiagonalSolve | Routine::PerturbedTridiagonalSolve => first.copy_from_slice(operands[3]),
         Routine::Fft | Routine::InverseFft | Routine::RealFft | Routine::InverseRealFft => {
             return first.fill(0);
         }
@@ -156,7 +159,11 @@ fn apply<T: Element>(
             let triangle = Triangle { transpose: !triangle.transpose, ..triangle };
             solve::triangular(operand(0), triangle, a.view().transpose_mut());
         }
-        Routine::TridiagonalSolve => solve::tridiagonal([0, 1, 2].map(operand), a, workspace),
+        Routine::TridiagonalSolve => solve::tridiagonal([0, 1, 2].map(operand), a, false, workspace),
+        Routine::PerturbedTridiagonalSolve => solve::tridiagonal([0, 1, 2].map(operand), a, true, workspace),
+        Routine::Schur => {
+            schur::schur(a, &mut element::Matrix { data: cast_slice_mut(second), rows, columns })
+        }
         Routine::Lu => solve::lu(a, cast_slice_mut(second)),
         Routine::Qr => householder::qr(a, cast_slice_mut(second), workspace),
         Routine::PivotedQr => {

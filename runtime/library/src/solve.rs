@@ -102,10 +102,11 @@ fn update<T: Element>(a: &mut Matrix<T>, done: Range<usize>, end: usize) {
     matmul(rest, Accum::Add, below.rb(), right.rb(), T::of(-1.0), Par::Seq);
 }
 
-/// Gaussian elimination with partial pivoting.
+/// Gaussian elimination with partial pivoting. To `perturb` is to enlarge pivots that are lost in rounding.
 pub(crate) fn tridiagonal<T: Element>(
     [lower, main, upper]: [&[T]; 3],
     b: &mut Matrix<T>,
+    perturb: bool,
     workspace: &mut Workspace,
 ) {
     let (n, zero) = (b.rows, T::default());
@@ -119,9 +120,17 @@ pub(crate) fn tridiagonal<T: Element>(
             std::mem::swap(&mut next, &mut factor[i - 1]);
             above.swap_with_slice(below);
         }
-        let (pivot, ratio) = (factor[i - 1], next[0].over(factor[i - 1][0]));
+        let pivot = factor[i - 1];
+        let ratio = if next[0] == zero { zero } else { next[0].over(pivot[0]) };
         factor[i] = [next[1] - ratio * pivot[1], next[2] - ratio * pivot[2], zero];
         add_scaled(below, -ratio, above);
+    }
+    if perturb {
+        let entries = factor.iter().enumerate().flat_map(|(i, row)| row.iter().take(n - i));
+        let least = T::EPSILON * entries.fold(T::EPSILON, |largest, x| largest.max(x.weight()));
+        for row in factor.iter_mut().filter(|row| row[0].weight() < least) {
+            row[0] = T::of(least.copysign(row[0].widen().re));
+        }
     }
     if factor.iter().any(|row| row[0] == zero) {
         return b.data.fill(T::narrow(NAN));

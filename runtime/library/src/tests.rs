@@ -115,6 +115,7 @@ for_each_type! {
     tridiagonal_systems_are_solved: tridiagonal,
     eigenvectors_are_scaled_by_their_matrix: eigen,
     singular_vectors_multiply_back: svd,
+    schur_forms_are_similar_and_triangular: schur,
 }
 
 fn lu<T: Element>(m: usize, n: usize) {
@@ -227,6 +228,22 @@ fn eigen<T: Element>(n: usize, _: usize) {
     let (vectors, values) = (decode::<T>(&vectors, n), decode::<T::Part>(&values, n).concat());
     assert_close::<T>(&times(&times(&vectors, &diagonal(&values)), &adjoint(&vectors)), &hermitian);
     assert!(values.is_sorted_by_key(|value| value.re));
+}
+
+fn schur<T: Element>(n: usize, _: usize) {
+    let noise = scattered::<T>(n, n);
+    let hessenberg = build(n, n, |i, j| noise[i][j] * f64::from(i <= j + 1));
+    // The usual shifts make no progress on a cyclic permutation.
+    for a in [hessenberg, build(n, n, |i, j| f64::from(i == (j + 1) % n).into())] {
+        let [t, z] =
+            factor::<T, _>(Routine::Schur, &a, &[], [n * n * size_of::<T>(); 2]).map(|x| decode::<T>(&x, n));
+        assert_close::<T>(&times(&times(&z, &t), &adjoint(&z)), &a);
+        for (i, j) in
+            (0..n).flat_map(|i| (0..i).map(move |j| (i, j))).filter(|&(i, j)| t[i][j] != Complex64::ZERO)
+        {
+            assert!(T::IS_REAL && i == j + 1 && t[i][i] == t[j][j] && (t[i][j] * t[j][i]).re < 0.0);
+        }
+    }
 }
 
 fn svd<T: Element>(m: usize, n: usize) {

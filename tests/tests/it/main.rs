@@ -1,3 +1,5 @@
 //! End-to-end and property tests.
 
+mod linalg;
 mod random;
+mod regressions;

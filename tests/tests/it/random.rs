@@ -1,6 +1,6 @@
 //! Random programs against the evaluator. The `fuzz` binary tries more seeds.
 
-use xlift_tests::{Recipe, check_random_program};
+use xlift_tests::{Recipe, check_random_program, random_program};
 
 #[test]
 fn small_programs_agree_with_the_evaluator() {
@@ -15,4 +15,15 @@ fn medium_programs_agree_with_the_evaluator() {
 #[test]
 fn large_programs_agree_with_the_evaluator() {
     (0..40).for_each(|seed| check_random_program(seed, &Recipe::LARGE));
+}
+
+#[test]
+fn printed_programs_parse_back() {
+    for seed in 0..300 {
+        random_program(seed, &Recipe::SMALL).check(&format!("seed {seed}"), &|func, args| {
+            let text = func.to_string();
+            let module = xlift_mlir::Program::parse("printed.mlir", text.as_bytes())?.import_static()?;
+            xlift_hlo::evaluate(&module.main, args)
+        });
+    }
 }

@@ -25,6 +25,9 @@ impl Builder {
             ("ProductOfElementaryHouseholderReflectors", _) => {
                 self.factor_widened(Factorization::HouseholderProduct, operands)
             }
+            ("tridiagonal_solve_perturbed_ffi", _) => {
+                self.factor(Factorization::PerturbedTridiagonalSolve, operands)
+            }
             ("Eigh", &[a]) => {
                 self.factor_widened(Factorization::Eigh, &[self.as_lower(a, !config.starts_with('0'))?])
             }
@@ -105,6 +108,12 @@ impl Builder {
                 let unused = self.full(&self.ty(a).with_dtype(self.dtype(w)), 0)?;
                 eigenvalues(w)?.into_iter().chain([unused; 2]).collect()
             }
+            ("gees", _) => {
+                ensure!(!is("sort", b'S'), "eigenvalues cannot be sorted");
+                let [form, vectors] = self.schur(a)?;
+                let values = eigenvalues(self.factor(Eigenvalues, &[form])?[0])?;
+                [form, vectors].into_iter().chain(values).chain([info]).collect()
+            }
             ("gesdd" | "gesvd", _) => {
                 let mut results = self.factor(if is("mode", b'A') { FullSvd } else { ThinSvd }, operands)?;
                 if is("mode", b'N') {
@@ -162,9 +171,23 @@ impl Builder {
         let square = self.pad_dim(a, self.scalar_like(a, 0), rank + 1, 0, rows as i64 - columns as i64)?;
         let q = self.factor(Factorization::HouseholderProduct, &[square, scales])?[0];
         let q = if adjoint { self.adjoint(q)? } else { q };
+        if left { self.matmul(q, c) } else { self.matmul(c, q) }
+    }
+
+    fn matmul(&self, lhs: Value, rhs: Value) -> Result<Value> {
+        let rank = self.matrix_dims(lhs)?.0.len();
         let (lhs_batch, rhs_batch) = ((0..rank).collect(), (0..rank).collect());
-        let dims = DotDims { lhs_batch, rhs_batch, ..DotDims::contracting(rank + 1, rank) };
-        if left { self.dot(q, c, dims) } else { self.dot(c, q, dims) }
+        self.dot(lhs, rhs, DotDims { lhs_batch, rhs_batch, ..DotDims::contracting(rank + 1, rank) })
+    }
+
+    fn schur(&self, a: Value) -> Result<[Value; 2]> {
+        let (reduced, row) = (self.factor(Factorization::Hessenberg, &[a])?, self.rank(a).saturating_sub(2));
+        let results = self.factor(Factorization::Schur, &reduced[..1])?;
+        // The reflectors start below the diagonal. One that does nothing moves them onto it.
+        let (zero, count) = (self.scalar_like(a, 0), self.dims(a)[row].min(1) as i64);
+        let reflectors = self.pad_dim(reduced[0], zero, row + 1, count, -count)?;
+        let scales = self.pad_dim(reduced[1], zero, row, count, 0)?;
+        Ok([results[0], self.apply_reflectors(reflectors, scales, results[1], true, false)?])
     }
 
     /// The packed reflectors, the two diagonals and the scales. A Hermitian matrix's Hessenberg form is

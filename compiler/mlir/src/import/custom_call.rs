@@ -40,7 +40,9 @@ impl<'p, 'a> Importer<'p, 'a> {
             "ApproxTopK" | "stablehlo.dynamic_approx_top_k" => self.approximate_top_k(site, shapes),
             "xlift.callback" => callback(site, shapes),
             _ if target.starts_with("check.") => self.check(site, target),
-            _ => library_call(site, target),
+            "cpu_lgamma_ffi" => Ok([b.lgamma(site.operands::<1>()?[0])?][..].into()),
+            "cpu_digamma_ffi" => Ok([b.digamma(site.operands::<1>()?[0])?][..].into()),
+            _ => library_call(site, target, shapes),
         }
     }
 
@@ -120,7 +122,7 @@ fn callback(site: &Site<'_, '_, '_>, shapes: &[Value]) -> Result<Values> {
         .collect())
 }
 
-fn library_call(site: &Site<'_, '_, '_>, target: &str) -> Result<Values> {
+fn library_call(site: &Site<'_, '_, '_>, target: &str, shapes: &[Value]) -> Result<Values> {
     if let Some(name) = crate::stablehlo_name(target)
         && let Some(results) = chlo::named(site, name, site.structure("mhlo.attributes"))?
     {
@@ -135,12 +137,19 @@ fn library_call(site: &Site<'_, '_, '_>, target: &str) -> Result<Values> {
             .find_map(|key| site.structure(key).get(name)?.as_int())
     };
     let config = site.get("backend_config").and_then(Attribute::as_str).unwrap_or_default();
-    site.b.linalg_call(target, &attribute, config, &site.operands)?.ok_or_else(|| {
+    let mut results = site.b.linalg_call(target, &attribute, config, &site.operands)?.ok_or_else(|| {
         let help = if target.contains("callback") {
             "a Python callback runs only inside JAX: remove it, or run the function with JAX_PLATFORMS=xlift,cpu"
         } else {
             "export the program for the CPU platform, with no foreign functions"
         };
         Error::new(format!("the custom call @{} is not supported", target.escape_debug())).help(help)
-    })
+    })?;
+    // An SVD with no vectors still has results for them, of whichever shape it declares.
+    if target.contains("ges") && attribute("mode") == Some(b'N'.into()) {
+        for (result, (_, ty)) in results.iter_mut().zip(result_types(site, shapes)?).take(4).skip(2) {
+            *result = site.b.full(&ty, 0)?;
+        }
+    }
+    Ok(results)
 }

@@ -79,8 +79,8 @@ fn check_ops(func: &Func) -> Result<()> {
             return Err(fault("the program must be partitioned before it is compiled"));
         }
         if !node.op.is_control_flow() && !node.op.regions().iter().all(|region| is_scalar_region(region)) {
-            return Err(fault("its region may hold only pointwise ops on scalars")
-                .help("replace branches with select, and move loops and tensors out of the region"));
+            return Err(fault("its region holds a loop, an effect or work on a large tensor")
+                .help("move that out of the region, which runs once for each element"));
         }
     }
     Ok(())

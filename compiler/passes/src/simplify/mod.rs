@@ -8,6 +8,7 @@ mod arithmetic;
 mod control;
 mod indexing;
 mod reductions;
+mod regions;
 mod shapes;
 mod windows;
 
@@ -16,6 +17,7 @@ use smallvec::smallvec;
 use xlift_hlo::{Builder, Func, Op, Region, Result, Tensor, Type, Value, Values, evaluate_op};
 
 use crate::dce::dce;
+use crate::scalar_region::is_scalar_region;
 
 /// The evaluator folds only tensors up to this size. Larger work on constants is compiled.
 const MAX_FOLDED: usize = 64;
@@ -85,6 +87,13 @@ impl<'a> Simplifier<'a> {
         Ok(Simplifier { inline_all, ..Simplifier::new(self.calls) }.function(region, constants)?.into())
     }
 
+    /// Simplifies a combiner or a comparator.
+    fn scalar_region(&mut self, region: &Func) -> Result<Region> {
+        let region = self.region(region, &[], true)?;
+        let flat = if is_scalar_region(&region) { None } else { regions::scalarize(&region) };
+        flat.map_or(Ok(region), |flat| self.region(&flat, &[], true))
+    }
+
     fn inline(&mut self, func: &Func, args: &[Value]) -> Result<Values> {
         let outer = self.b.origin();
         let mut new = vec![None; func.values().len()];
@@ -102,7 +111,7 @@ impl<'a> Simplifier<'a> {
                 op => {
                     let mut op = op.clone();
                     for region in op.regions_mut() {
-                        *region = self.region(region, &[], true)?;
+                        *region = self.scalar_region(region)?;
                     }
                     self.push(op, &operands)?
                 }
