@@ -13,7 +13,7 @@ use xlift_library::Prepared;
 use xlift_passes::plan::{Plan, Step};
 
 use crate::crew::{Lease, parallel_for};
-use crate::host::{Callbacks, Clock, Host, call_host};
+use crate::host::{Callbacks, Clock, Host, call_host, is_worth_sharing};
 use crate::memory::Block;
 use crate::{Options, pipeline};
 
@@ -59,15 +59,14 @@ impl Executable {
         let unit = Unit::new();
         let entry = driver::emit(&plan, &unit);
         let types = |slots: &[(_, Type)]| slots.iter().map(|(_, ty)| ty.clone()).collect();
+        let routines = crate::host::prepare(&plan.host_calls);
+        let forks = any_step(&plan, &|step| matches!(step, Step::Run(run) if run.parallel))
+            || routines.iter().flatten().any(is_worth_sharing);
         Ok(Self {
             params: types(&plan.params),
             results: types(&plan.results),
-            routines: crate::host::prepare(&plan.host_calls),
-            workers: if any_step(&plan, &|step| matches!(step, Step::Run(run) if run.parallel)) {
-                options.workers()?
-            } else {
-                1
-            },
+            routines,
+            workers: if forks { options.workers()? } else { 1 },
             code: Code { jit: Jit::compile(unit, &isa)?, entry },
             plan,
             isa,
@@ -170,8 +169,14 @@ impl Executable {
         let frame = scratch.wrapping_add(plan.scratch_bytes * self.workers);
         let lease = (self.workers > 1).then(|| Lease::new(self.workers));
         clock.iter_mut().for_each(|clock| clock.last_mark = Instant::now());
-        let mut host =
-            Host { sites: &plan.host_calls, routines: &self.routines, callbacks, error: None, clock };
+        let mut host = Host {
+            sites: &plan.host_calls,
+            routines: &self.routines,
+            callbacks,
+            lease: lease.as_ref(),
+            error: None,
+            clock,
+        };
         let header = Header {
             parallel_for: parallel_for as *const () as usize,
             threads: lease.as_ref().map_or(0, |lease| std::ptr::from_ref(lease) as usize),

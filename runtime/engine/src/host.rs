@@ -3,11 +3,14 @@
 #![allow(unsafe_code)]
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
 use xlift_hlo::{Bytes, Error, Result, Routine, Tensor, ensure};
 use xlift_library::Prepared;
 use xlift_passes::plan::HostSite;
+
+use crate::crew::{Lease, parallel_for};
 
 /// Runs the callback of this number on these operands.
 pub type Callbacks<'a> = &'a dyn Fn(u64, &[Tensor]) -> Result<Vec<Tensor>>;
@@ -18,6 +21,7 @@ pub(crate) struct Host<'a> {
     /// For each site that is not a callback.
     pub routines: &'a [Option<Prepared>],
     pub callbacks: Callbacks<'a>,
+    pub lease: Option<&'a Lease>,
     /// Why the run is stopping.
     pub error: Option<Error>,
     pub clock: Option<&'a mut Clock>,
@@ -48,7 +52,15 @@ pub(crate) unsafe extern "C" fn call_host(host: &mut Host, site: i64, buffers: *
     let outcome = catch_unwind(AssertUnwindSafe(|| unsafe {
         match &host.routines[site] {
             Some(routine) => {
-                routine.call(buffers);
+                let batch = Batch { routine, buffers, panicked: AtomicBool::new(false) };
+                let lease = host.lease.filter(|_| is_worth_sharing(routine));
+                parallel_for(
+                    lease,
+                    run_items,
+                    (&raw const batch).cast_mut().cast(),
+                    routine.descriptor().batch,
+                );
+                ensure!(!batch.panicked.into_inner(), "{} panicked", host.sites[site].call.routine.name());
                 Ok(())
             }
             None => call_back(&host.sites[site], host.callbacks, buffers),
@@ -57,6 +69,30 @@ pub(crate) unsafe extern "C" fn call_host(host: &mut Host, site: i64, buffers: *
     let outcome = outcome.unwrap_or_else(|_| Err(Error::new("a call to the host panicked")));
     host.error = outcome.err().map(|error| error.at(&host.sites[site].origin));
     host.error.is_some().into()
+}
+
+/// Whether a routine has enough work to spread its batch over threads.
+pub(crate) fn is_worth_sharing(routine: &Prepared) -> bool {
+    let descriptor = routine.descriptor();
+    descriptor.batch > 1 && descriptor.batch * descriptor.bytes[0] >= 8 << 10
+}
+
+struct Batch<'a> {
+    routine: &'a Prepared,
+    buffers: *const *mut u8,
+    panicked: AtomicBool,
+}
+
+/// # Safety
+/// `batch` must point to a [`Batch`] whose buffers suit its routine, and no one else may have these items.
+unsafe extern "C" fn run_items(batch: *mut (), begin: usize, end: usize, _worker: usize) {
+    // SAFETY: the caller vouches for the batch.
+    let batch = unsafe { &*batch.cast::<Batch>() };
+    // SAFETY: the caller vouches for the buffers, of which each item writes only its own part.
+    if catch_unwind(AssertUnwindSafe(|| unsafe { batch.routine.call_on(begin..end, batch.buffers) })).is_err()
+    {
+        batch.panicked.store(true, Ordering::Relaxed);
+    }
 }
 
 /// # Safety

@@ -10,11 +10,11 @@ pub(super) struct Side<'a, S> {
     pub state: &'a S,
 }
 
-/// `edges[i]` lists the earlier tasks that task `i` reads. `start` gives a lone task's state, or `None` for a
+/// `edges[i]` lists the earlier tasks that task `i` reads, or with `None`, that it would only gain from joining. `start` gives a lone task's state, or `None` for a
 /// task that nothing may move past. `join` sees a reader, a writer and the edges between them.
 /// The groups come in an order in which they can run.
 pub(super) fn merge<S, E>(
-    edges: &[Vec<(usize, E)>],
+    edges: &[Vec<(usize, Option<E>)>],
     start: impl Fn(usize) -> Option<S>,
     join: impl Fn(Side<S>, Side<S>, &[&E]) -> Option<S>,
 ) -> Vec<(Vec<usize>, Option<S>)> {
@@ -29,13 +29,13 @@ pub(super) fn merge<S, E>(
         let writers =
             writers.sorted_by_key(|&(group, _)| std::cmp::Reverse(group)).chunk_by(|&(group, _)| group);
         for (group, edges) in &writers {
+            let edges = edges.filter_map(|(_, edge)| edge.as_ref()).collect_vec();
             let (theirs, their_state) = &mut groups[group];
             let joined = state.as_ref().zip(their_state.as_ref()).filter(|_| open[group] && group >= fence);
             let joined = joined.and_then(|(state, their_state)| {
-                let edges = edges.map(|(_, edge)| edge).collect_vec();
                 join(Side { members: &members, state }, Side { members: theirs, state: their_state }, &edges)
             });
-            open[group] = false;
+            open[group] &= edges.is_empty();
             if joined.is_some() {
                 if theirs.len() > members.len() {
                     std::mem::swap(theirs, &mut members);

@@ -107,11 +107,17 @@ fn share_loops(func: &Func, stored: &Stored) -> Vec<Vec<NodeId>> {
     let position = |node| roots.binary_search(&node).expect("only roots read memory");
     let mut edges = vec![Vec::new(); roots.len()];
     for value in func.values() {
+        // Tasks that read a tensor in the same way can share one pass over it.
+        for (first, next) in stored.reads[value].iter().tuple_windows() {
+            if first.path.is_some() && first.path == next.path && func.ty(value).count() > 1 {
+                edges[position(next.reader)].push((position(first.reader), None));
+            }
+        }
         let source = base(func, value);
         let Def::Node(producer) = func.def(source) else { continue };
         let Ok(producer) = roots.binary_search(&producer) else { continue };
         for read in &stored.reads[value] {
-            edges[position(read.reader)].push((producer, read.same_element && source == value));
+            edges[position(read.reader)].push((producer, Some(read.same_element && source == value)));
         }
     }
     let start = |i: usize| {
@@ -211,7 +217,8 @@ fn share_rows(func: &Func, singles: Vec<Single>, target: &Target) -> Vec<Task> {
         };
         let reads = single.input_rows.iter().copied().chain(whole.iter().map(|&value| (value, 1)));
         let edge = |(value, rows)| {
-            writer[base(func, value)].map(|writer: usize| (writer, gcd(rows, singles[writer].output_rows)))
+            writer[base(func, value)]
+                .map(|writer: usize| (writer, Some(gcd(rows, singles[writer].output_rows))))
         };
         edges.push(reads.filter_map(edge).collect_vec());
         outputs.iter().for_each(|&output| writer[output] = Some(i));

@@ -49,14 +49,14 @@ pub(super) struct Read {
     pub same_element: bool,
     /// See [`shared_rows`].
     pub rows: usize,
+    /// A hash of the index maps that lead here from the reader, if it is a loop nest and has only one such way.
+    pub path: Option<u64>,
 }
 
 /// A place in a loop nest where a value is needed.
 #[derive(Clone, Copy)]
 struct Place {
     read: Read,
-    /// A hash of the index maps that lead here from the reader.
-    path: u64,
     /// How many elements are computed here.
     elements: f64,
     depth: u32,
@@ -144,8 +144,8 @@ impl Stored {
 
     fn require(&mut self, value: Value, reader: NodeId, places: &mut ValueMap<Places>) {
         self.required[value] = true;
-        let read = Read { reader, same_element: false, rows: 1 };
-        places[value].push(Place { read, path: 0, elements: 0.0, depth: 0, in_reduction: false });
+        let read = Read { reader, same_element: false, rows: 1, path: None };
+        places[value].push(Place { read, elements: 0.0, depth: 0, in_reduction: false });
     }
 
     /// Tells the operands of a node that is computed at `own` where they are needed.
@@ -163,7 +163,10 @@ impl Stored {
             self.size[place.read.reader] += if steps.is_some() { REDUCTION_SIZE } else { 1 }
         });
         let keeps_position = matches!(node.op, Op::Map(_) | Op::Reshape(_));
-        let map = if keeps_position { 0 } else { FxBuildHasher.hash_one(&node.op) | 1 };
+        let map = (!keeps_position).then(|| match &node.op {
+            Op::Reduce { dims, .. } => FxBuildHasher.hash_one(dims),
+            op => FxBuildHasher.hash_one(op),
+        });
         for (k, &operand) in node.operands.iter().enumerate() {
             if in_place && k < node.results.len() {
                 self.require(operand, id, places);
@@ -180,11 +183,11 @@ impl Stored {
                     reader: place.read.reader,
                     same_element: count == 1 || (place.read.same_element && keeps_position),
                     rows: gcd(place.read.rows, rows),
-                },
-                path: match (count, map) {
-                    (1, _) => 0,
-                    (_, 0) => place.path,
-                    _ => FxBuildHasher.hash_one((place.path, map, k)),
+                    path: match map {
+                        _ if count == 1 => Some(0),
+                        None => place.read.path,
+                        Some(map) => Some(FxBuildHasher.hash_one((place.read.path, map, k))),
+                    },
                 },
                 elements: if count == 1 { 1.0 } else { place.elements * reads },
                 depth: place.depth + 1,
@@ -242,6 +245,7 @@ impl Read {
         if self.reader == other.reader {
             self.same_element &= other.same_element;
             self.rows = gcd(self.rows, other.rows);
+            self.path = self.path.filter(|_| self.path == other.path);
         }
         self.reader == other.reader
     }
@@ -250,15 +254,15 @@ impl Read {
 impl Place {
     fn root(func: &Func, reader: NodeId) -> Self {
         let count = func.ty(func.nodes()[reader].results[0]).count();
-        let read = Read { reader, same_element: true, rows: count };
-        Self { read, path: 0, elements: count as f64, depth: 0, in_reduction: false }
+        let read = Read { reader, same_element: true, rows: count, path: Some(0) };
+        Self { read, elements: count as f64, depth: 0, in_reduction: false }
     }
 }
 
 fn merge_equal(places: &mut Places) {
-    places.sort_unstable_by_key(|place| (place.read.reader, place.path));
+    places.sort_unstable_by_key(|place| (place.read.reader, place.read.path));
     places.dedup_by(|place, kept| {
-        let same = place.path == kept.path && kept.read.absorb(&place.read);
+        let same = place.read.path == kept.read.path && kept.read.absorb(&place.read);
         if same {
             kept.depth = kept.depth.max(place.depth);
             kept.in_reduction |= place.in_reduction;

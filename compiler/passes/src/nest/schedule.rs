@@ -7,7 +7,7 @@ use itertools::Itertools;
 use smallvec::SmallVec;
 use xlift_hlo::DType;
 
-use super::{Body, Expr, ExprId, Index, Nest, VarSet};
+use super::{Body, Expr, ExprId, Index, Nest};
 use crate::cost::scalar_cost;
 use crate::{Target, Work};
 
@@ -207,11 +207,21 @@ impl<'a> Costs<'a> {
         Self { body, target, outer_trips, reduction_vars: reduction_vars(body) }
     }
 
-    fn trips(&self, id: ExprId) -> f64 {
-        if self.body.exprs.free(id) == 0 && !matches!(self.body.exprs[id], Expr::Reduce(_)) {
-            return 1.0;
+    /// How many of the body's own loops stay around an expression once it is hoisted. A reduction never is.
+    fn depth(&self, id: ExprId) -> usize {
+        let Body { exprs, loops, .. } = self.body;
+        let stays = matches!(exprs[id], Expr::Reduce(_))
+            || self.reduction_vars.iter().any(|&var| exprs.depends(id, var));
+        if stays {
+            loops.len()
+        } else {
+            loops.iter().rposition(|&var| exprs.depends(id, var)).map_or(0, |at| at + 1)
         }
-        self.outer_trips * inner_trips(self.body, &self.reduction_vars, id)
+    }
+
+    fn trips(&self, id: ExprId) -> f64 {
+        let outer = self.body.loops[..self.depth(id)].iter().map(|&var| self.body.exprs.extent(var) as f64);
+        outer.product::<f64>() * inner_trips(self.body, &self.reduction_vars, id)
     }
 
     fn scalar(&self, id: ExprId) -> f64 {
@@ -260,21 +270,20 @@ impl<'a> Costs<'a> {
         let share = vectors as f64 / exprs.extent(var) as f64;
         let access = |stride: Option<i64>| match stride {
             Some(-1..=1) => share,
+            // Each lane has a cache line of its own.
+            Some(..=-64 | 64..) => 3.0,
             _ => 1.5,
         };
         let mut saving = 0.0;
-        let is_outer = body.loops.contains(&var);
-        // Along an inner loop, what does not depend on the variable is hoisted whether it is vectorized or not.
-        let shared: VarSet =
-            if is_outer { self.reduction_vars.iter().fold(0, |set, &v| set | exprs.free(v)) } else { 0 };
-        for id in exprs.ids().filter(|&id| exprs.free(id) & (exprs.free(var) | shared) != 0) {
+        let outer = body.loops.iter().position(|&other| other == var);
+        for id in exprs.ids().filter(|&id| outer.map_or(exprs.depends(id, var), |at| at < self.depth(id))) {
             let vector = match &exprs[id] {
                 Expr::Load { address, .. } => access(exprs.stride(address, var)),
                 _ => share,
             };
             saving += self.trips(id) * self.scalar(id) * (1.0 - vector);
         }
-        for store in body.stores.iter().filter(|_| is_outer) {
+        for store in body.stores.iter().filter(|_| outer.is_some()) {
             saving += self.outer_trips * (1.0 - access(Some(exprs.stride(&store.address, var)?)));
         }
         Some(saving)
