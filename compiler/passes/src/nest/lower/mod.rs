@@ -54,7 +54,7 @@ pub(super) const OUTPUTS: usize = usize::MAX / 2;
 type Coordinates = SmallVec<[Index; 4]>;
 
 /// One element of a tensor, named in two ways. A reshape keeps `linear`, so a load through one needs no division.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
 struct Position {
     coordinates: Coordinates,
     linear: Index,
@@ -77,7 +77,8 @@ struct Lowering<'a> {
     exprs: Exprs,
     inputs: FxHashMap<Value, usize>,
     /// Keyed by `depth` too, so that no reduction ends up inside one that shares its variables.
-    elements: FxHashMap<(Value, Index, usize), ExprId>,
+    /// A position is in range only under the branches that lead to it, so `linear` alone does not name it.
+    elements: FxHashMap<(Value, Position, usize), ExprId>,
     /// How many reductions enclose the element being lowered.
     depth: usize,
     /// Reductions of one shape and depth share their variables, so that they can share one pass.
@@ -116,7 +117,7 @@ impl<'a> Lowering<'a> {
     }
 
     fn element(&mut self, value: Value, at: &Position) -> ExprId {
-        let key = (value, at.linear.clone(), self.depth);
+        let key = (value, at.clone(), self.depth);
         if let Some(&known) = self.elements.get(&key) {
             return known;
         }
