@@ -1,6 +1,6 @@
 //! The cost model, in units of the time of one floating-point operation in a matrix product.
 
-use xlift_hlo::{Func, Node, Op, Type};
+use xlift_hlo::{Func, Node, Op, Type, trip_count};
 
 use crate::layout::{Layout, tile_type};
 use crate::route::{Move, route};
@@ -36,6 +36,15 @@ pub fn work(func: &Func, node: &Node) -> f64 {
         Op::Sort { .. } | Op::Host(_) => ELEMENT * results() * results().max(2.0).log2(),
         _ => ELEMENT * results(),
     }
+}
+
+/// How often a loop's body runs, if that is known.
+pub fn trips(func: &Func, node: &Node) -> Option<usize> {
+    let Op::While { cond, body } = &node.op else { return None };
+    trip_count(cond, body, |i| match &func.producer(node.operands[i])?.op {
+        Op::Constant(tensor) => tensor.to_integers(),
+        _ => None,
+    })
 }
 
 /// A collective that leaves each device with a tile of this type.

@@ -23,16 +23,16 @@ mod rules;
 mod stack;
 mod survey;
 
-use xlift_hlo::{Builder, Func, Module, Result, Sharding};
+use xlift_hlo::{Builder, Func, Module, Result, Sharding, Type};
 
 pub use crate::annotate::annotate;
 use crate::grid::Grid;
 use crate::layout::Layout;
 use crate::network::Network;
 pub use crate::process::{Process, Run, Tiles};
-pub use crate::report::{Exchange, Placed, is_collective};
+pub use crate::report::{Exchange, Placed};
 pub use crate::stack::Transfer;
-use crate::stack::{Interface, stack};
+use crate::stack::{Interface, stack, stack_alone};
 use crate::survey::Survey;
 
 /// The number of shards that [`partition`] would use.
@@ -46,7 +46,7 @@ pub fn partition(module: &Module, shards: Option<usize>) -> Result<Partitioned> 
     let survey = Survey::of(module)?;
     let count = survey.shard_count(shards)?;
     if count == 1 && survey.is_plain() {
-        let whole = |ty: &xlift_hlo::Type| Sharding::replicated(ty.rank());
+        let whole = |ty: &Type| Sharding::replicated(ty.rank());
         let (params, results) =
             (module.main.param_types().map(whole).collect(), module.main.result_types().map(whole).collect());
         return Ok(Partitioned(Form::Plain { main: module.main.clone(), params, results }));
@@ -168,6 +168,13 @@ impl Partitioned {
 
     pub fn collectives(&self) -> Vec<Exchange> {
         self.plan().map(|plan| plan.exchanges.clone()).unwrap_or_default()
+    }
+
+    /// Each collective as a function by itself, which can be timed. In the whole program, the back end
+    /// fuses most of them into their neighbours.
+    pub fn collectives_alone(&self) -> Result<Vec<Func>> {
+        let Some(plan) = self.plan() else { return Ok(Vec::new()) };
+        plan.exchanges.iter().map(|exchange| stack_alone(&plan.grid, exchange)).collect()
     }
 
     /// The parameters, the results of each op, and the program's results.

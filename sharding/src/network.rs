@@ -15,8 +15,8 @@ use crate::rules::rule_of;
 
 pub type SlotId = usize;
 
-/// How many times a loop is taken to run.
-const TRIPS: f64 = 16.0;
+/// How many times a loop is taken to run, if that is not known.
+const TRIPS: usize = 16;
 
 pub struct Network {
     pub slots: Vec<Slot>,
@@ -179,7 +179,7 @@ impl Weaver<'_> {
             Op::While { cond, body } => {
                 operands.iter().zip(results).for_each(|(&operand, &state)| self.link(operand, state));
                 let outer = self.repeats;
-                self.repeats *= TRIPS;
+                self.repeats *= cost::trips(func, node).unwrap_or(TRIPS) as f64;
                 let scopes = vec![self.scope(cond, results)?, self.region(body, results, results)?];
                 self.repeats = outer;
                 scopes

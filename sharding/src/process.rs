@@ -90,7 +90,9 @@ impl Tiles {
     pub fn runs(&self) -> impl Iterator<Item = Run> {
         let (dims, element) = (&self.whole.dims, self.whole.dtype.bytes());
         // A run spans the last dimension that is split, and all after it.
-        let last = (0..dims.len()).rfind(|&d| self.tile[d] != dims[d]).unwrap_or(0);
+        let last = (0..dims.len())
+            .rfind(|&d| self.tile[d] != dims[d] || self.corners.iter().any(|corner| corner[d] > 0))
+            .unwrap_or(0);
         let (whole_strides, tile_strides) = (row_major_strides(dims), row_major_strides(&self.tile));
         let (outer, count) = (self.tile[..last].iter().product(), self.tile.iter().product::<usize>());
         self.corners.iter().enumerate().cartesian_product(0..if count == 0 { 0 } else { outer }).filter_map(

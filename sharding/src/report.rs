@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 use smallvec::smallvec;
-use xlift_hlo::{Builder, CollectiveKind, Func, Op, Origin, Result, Sharding, Type, Value, Values};
+use xlift_hlo::{Builder, Collective, Func, Op, Origin, Result, Sharding, Type, Value, Values};
 
 use crate::Plan;
 use crate::layout::is_replicated;
@@ -22,8 +22,12 @@ pub struct Exchange {
     /// Whether it leaves a tensor that was split whole on every device.
     pub gathers_whole: bool,
     pub in_loop: bool,
+    /// How often it runs in one call. A loop whose length is not known counts once.
+    pub runs: usize,
     /// The op that it serves.
     pub origin: Origin,
+    pub(crate) collective: Collective,
+    pub(crate) operand: Type,
 }
 
 /// A tensor and its layout.
@@ -34,20 +38,6 @@ pub struct Placed {
     pub ty: Type,
     pub sharding: Sharding,
     pub origin: Origin,
-}
-
-const COLLECTIVE_MARK: &str = "collective ";
-
-/// The origin of the ops that a collective becomes.
-pub(crate) fn mark_collective(kind: CollectiveKind, origin: &Origin) -> Origin {
-    let name =
-        format!("{COLLECTIVE_MARK}{} of {}", kind.name(), origin.name.as_deref().unwrap_or("the program"));
-    Origin { name: Some(name.into()), ..origin.clone() }
-}
-
-/// Whether an op of a stacked function is part of a collective.
-pub fn is_collective(origin: &Origin) -> bool {
-    origin.name.as_deref().is_some_and(|name| name.starts_with(COLLECTIVE_MARK))
 }
 
 impl Plan {

@@ -17,6 +17,7 @@ mod op;
 mod print;
 mod sharding;
 mod tensor;
+mod trips;
 mod types;
 mod verify;
 
@@ -30,5 +31,6 @@ pub use host::*;
 pub use op::*;
 pub use sharding::*;
 pub use tensor::{Bytes, Element, Number, Storage, Tensor};
+pub use trips::trip_count;
 pub use types::{Dims, MAX_BYTES, MAX_RANK, Type, row_major_strides};
 pub use verify::verify;

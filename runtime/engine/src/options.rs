@@ -39,6 +39,10 @@ impl Options {
         Ok(workers)
     }
 
+    pub(crate) fn has_annotations(&self) -> bool {
+        self.mesh.is_some() || !self.input_shardings.is_empty()
+    }
+
     pub(crate) fn isa(&self) -> Result<Isa> {
         self.isa.clone().map_or_else(Isa::host, Ok)
     }

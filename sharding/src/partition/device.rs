@@ -16,6 +16,7 @@ pub struct Device<'a> {
     pub grid: &'a Grid,
     pub log: &'a RefCell<Vec<Exchange>>,
     pub in_loop: bool,
+    pub runs: usize,
 }
 
 impl Device<'_> {
@@ -117,19 +118,19 @@ impl Device<'_> {
     }
 
     pub fn collective(&self, collective: Collective, x: Value, gathers_whole: bool) -> Result<Value> {
-        let (kind, devices) =
-            (collective.kind.name(), collective.groups.iter().map(Vec::len).max().unwrap_or(0));
-        let result = self.b.op(Op::Collective(collective.into()), &[x])?;
-        let ty = self.b.ty(result);
-        let (bytes, origin) = (ty.bytes().max(self.b.ty(x).bytes()), self.b.origin());
+        let result = self.b.op(Op::Collective(collective.clone().into()), &[x])?;
+        let (operand, ty) = (self.b.ty(x), self.b.ty(result));
         self.log.borrow_mut().push(Exchange {
-            kind,
-            bytes,
+            kind: collective.kind.name(),
+            bytes: ty.bytes().max(operand.bytes()),
             ty,
-            devices,
+            devices: collective.groups.iter().map(Vec::len).max().unwrap_or(0),
             gathers_whole,
             in_loop: self.in_loop,
-            origin,
+            runs: self.runs,
+            origin: self.b.origin(),
+            collective,
+            operand,
         });
         Ok(result)
     }

@@ -37,7 +37,8 @@ pub fn per_device(
         let layout = &layouts[network.main.slots[param]];
         (layout.clone(), b.param(tile_type(main.ty(param), layout)))
     };
-    let program = Program { network, layouts, device: Device { b: &b, grid, log: &log, in_loop: false } };
+    let program =
+        Program { network, layouts, device: Device { b: &b, grid, log: &log, in_loop: false, runs: 1 } };
     let wanted = network.results.iter().map(|&slot| layouts[slot].clone()).collect_vec();
     let results = program.emit(main, &network.main, main.params().iter().map(param).collect(), &wanted)?;
     Ok((b.finish(&results), log.into_inner()))
@@ -178,6 +179,8 @@ impl Walk<'_> {
         let (op, operands) = match &node.op {
             Op::While { cond, body } => {
                 program.device.in_loop = true;
+                program.device.runs =
+                    program.device.runs.saturating_mul(cost::trips(self.func, node).unwrap_or(1));
                 let cond = program.region(cond, &scopes[0], &results, &[replicated(0)])?;
                 let body = program.region(body, &scopes[1], &results, &results)?;
                 (Op::While { cond, body }, results.clone())

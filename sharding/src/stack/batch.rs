@@ -3,7 +3,8 @@
 use itertools::Itertools;
 use smallvec::smallvec;
 use xlift_hlo::{
-    Binary, Dims, DotDims, Func, IndexingDims, Node, Op, PadDim, Result, SliceDim, Value, Values, WindowDim,
+    Binary, DType, Dims, DotDims, Func, IndexingDims, Node, Op, PadDim, Result, SliceDim, Value, Values,
+    WindowDim,
 };
 
 use super::rows::{merge, take, to_tiles, unmerge, with_leading};
@@ -101,8 +102,7 @@ impl Stacker<'_> {
         }
         let mut args = operands[..tensors].iter().map(|x| self.rows(x, along)).collect::<Result<Values>>()?;
         if matches!(op, Op::DynamicSlice(_) | Op::DynamicUpdateSlice) {
-            let dtype =
-                node.operands.get(tensors).map_or(xlift_hlo::DType::I32, |&start| func.ty(start).dtype);
+            let dtype = node.operands.get(tensors).map_or(DType::I32, |&start| func.ty(start).dtype);
             args.push(b.scalar(dtype, 0));
         }
         args.extend(operands[tensors..].iter().map(|operand| operand.value));

@@ -5,8 +5,9 @@ use xlift_hlo::{Builder, DimSharding, Dims, Func, Origin, Result, Sharding, Type
 
 use super::rows::{from_tiles, take, to_tiles, with_leading};
 use super::{Context, Devices, Stacked, Stacker, Transfer, stacked_type};
-use crate::Plan;
-use crate::layout::{Layout, Split, holder, is_replicated, part_at, parts, union, without};
+use crate::grid::Grid;
+use crate::layout::{Layout, Split, holder, is_replicated, part_at, parts, tile_type, union, without};
+use crate::{Exchange, Plan};
 
 #[derive(Clone, Copy)]
 pub enum Interface<'a> {
@@ -24,8 +25,7 @@ pub fn stack(plan: &Plan, interface: Interface) -> Result<(Func, Vec<Transfer>)>
         _ => (Split::new(), 0),
     };
     let devices = Devices { first: holder(&remote, process, 0), free: without(&plan.grid.atoms, &remote) };
-    let (transfers, needs, regions) = Default::default();
-    let (b, context) = (Builder::new(), Context { grid: &plan.grid, remote, transfers, needs, regions });
+    let (b, context) = (Builder::new(), Context::new(&plan.grid, remote));
     let stacker = Stacker { b: &b, context: &context, devices: &devices };
 
     let params = plan.main.param_types().zip(plan.param_layouts()).zip(&plan.param_shardings);
@@ -41,6 +41,16 @@ pub fn stack(plan: &Plan, interface: Interface) -> Result<(Func, Vec<Transfer>)>
     Ok((b.finish(&results), context.transfers.into_inner()))
 }
 
+/// One collective by itself, on an operand with a row for each device.
+pub fn stack_alone(grid: &Grid, exchange: &Exchange) -> Result<Func> {
+    let (b, along) = (Builder::new(), grid.atoms.clone());
+    let (context, devices) = (Context::new(grid, Split::new()), Devices { first: 0, free: along.clone() });
+    let x = Stacked { value: b.param(stacked_type(&exchange.operand, &along)), along };
+    let result =
+        Stacker { b: &b, context: &context, devices: &devices }.collective(&exchange.collective, &x)?;
+    Ok(b.finish(&[result.value]))
+}
+
 /// A parameter or a result.
 struct Port<'a> {
     stacker: Stacker<'a>,
@@ -53,7 +63,7 @@ struct Port<'a> {
 impl Port<'_> {
     fn receive(&self, interface: Interface) -> Result<Stacked> {
         let (stacker, b, grid) = (self.stacker, self.stacker.b, self.stacker.context.grid);
-        let (along, tile) = (self.along(), crate::layout::tile_type(self.ty, self.layout));
+        let (along, tile) = (self.along(), tile_type(self.ty, self.layout));
         let whole = match interface {
             Interface::Process(..) => {
                 return Ok(Stacked { value: b.param(stacked_type(&tile, &along)), along });

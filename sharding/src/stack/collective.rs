@@ -10,7 +10,7 @@ use xlift_hlo::{Collective, CollectiveKind, DType, Error, HostCall, Op, Result, 
 use super::rows::{merge, take, unmerge, with_leading};
 use super::{Devices, Stacked, Stacker};
 use crate::flatten::apply_to_elements;
-use crate::layout::{Split, holder, part_at, parts};
+use crate::layout::{Atom, Split, holder, part_at, parts};
 
 /// What one process sends to and receives from each, in bytes, for the callback with this transfer's
 /// index. The callback takes one tensor and returns one, each with its bytes in the order of the processes.
@@ -27,7 +27,7 @@ type Piece = (usize, usize);
 impl Stacker<'_> {
     pub fn crossed(&self, collective: &Collective) -> Split {
         let grid = self.context.grid;
-        let differ = |atom: &crate::layout::Atom| {
+        let differ = |atom: &Atom| {
             collective
                 .groups
                 .iter()
@@ -37,9 +37,8 @@ impl Stacker<'_> {
     }
 
     pub fn collective(&self, collective: &Collective, x: &Stacked) -> Result<Stacked> {
-        let (b, origin) = (self.b, self.b.origin());
+        let b = self.b;
         let reads = self.reads(collective)?;
-        b.set_origin(&crate::report::mark_collective(collective.kind, &origin));
         let (split, join) = collective.kind.split_and_join();
         let (mut pool, mut pieces) = (self.rows(x, &x.along)?, 1);
         if let Some(dim) = split {
@@ -75,9 +74,7 @@ impl Stacker<'_> {
             }
             (None, None) => member(0)?,
         };
-        let result = self.of_rows(result, along);
-        b.set_origin(&origin);
-        result
+        self.of_rows(result, along)
     }
 
     fn reads(&self, collective: &Collective) -> Result<Reads> {

@@ -16,7 +16,7 @@ use itertools::Itertools;
 use rustc_hash::FxHashMap;
 use xlift_hlo::{Builder, DType, Func, Node, Op, Region, Result, Tensor, Type, Value, ValueMap, evaluate_op};
 
-pub use self::boundary::{Interface, stack};
+pub use self::boundary::{Interface, stack, stack_alone};
 pub use self::collective::Transfer;
 use self::control::{Needs, Variant};
 use crate::grid::Grid;
@@ -51,6 +51,13 @@ struct Context<'a> {
     transfers: RefCell<Vec<Transfer>>,
     needs: RefCell<FxHashMap<Region, Needs>>,
     regions: RefCell<FxHashMap<Variant, (Region, Vec<Split>)>>,
+}
+
+impl<'a> Context<'a> {
+    fn new(grid: &'a Grid, remote: Split) -> Self {
+        let (transfers, needs, regions) = Default::default();
+        Self { grid, remote, transfers, needs, regions }
+    }
 }
 
 #[derive(Clone, Copy)]

@@ -3,15 +3,14 @@
 mod collectives;
 mod manual;
 mod ops;
-
-use std::sync::Arc;
+mod random;
 
 use itertools::Itertools;
 use rand::prelude::*;
-use xlift_hlo::{
-    Axis, Builder, DType, Func, Mesh, Module, Result, Sharding, Tensor, Type, Value, evaluate, verify,
-};
+use xlift_hlo::{Builder, DType, Func, Module, Result, Sharding, Tensor, Type, Value, evaluate, verify};
 use xlift_sharding::{Partitioned, partition};
+
+use crate::random::{random_mesh, random_sharding};
 
 /// Builds a function of `F32` parameters with these dimensions.
 fn program<const N: usize, R: AsRef<[Value]>>(
@@ -26,35 +25,6 @@ fn program<const N: usize, R: AsRef<[Value]>>(
 /// Small whole numbers, whose sums are exact in any order.
 fn inputs(func: &Func, rng: &mut SmallRng) -> Vec<Tensor> {
     func.param_types().map(|ty| Tensor::from_fn(ty.clone(), |_| rng.random_range(-4i64..=9))).collect()
-}
-
-fn random_mesh(rng: &mut SmallRng) -> Arc<Mesh> {
-    let sizes: [&[usize]; 7] = [&[2], &[3], &[4], &[2, 2], &[2, 3], &[4, 2], &[2, 2, 2]];
-    let mut mesh = Mesh::new(["x", "y", "z"].into_iter().zip(sizes.choose(rng).unwrap().iter().copied()));
-    if rng.random_ratio(1, 8) {
-        mesh.devices = (0..mesh.size()).collect();
-        mesh.devices.shuffle(rng);
-    }
-    mesh.into()
-}
-
-fn random_sharding(mesh: &Arc<Mesh>, rank: usize, rng: &mut SmallRng) -> Sharding {
-    let mut axes = Vec::new();
-    for (index, &(_, size)) in mesh.axes.iter().enumerate() {
-        match size {
-            4 if rng.random() => axes.extend([1, 2].map(|before| Axis { index, before, size: 2 })),
-            _ => axes.push(Axis { index, before: 1, size }),
-        }
-    }
-    axes.shuffle(rng);
-    let mut sharding = Sharding { mesh: mesh.clone(), ..Sharding::replicated(rank) };
-    for axis in axes {
-        if rank > 0 && rng.random_ratio(3, 4) {
-            sharding.dims[rng.random_range(0..rank)].axes.push(axis);
-        }
-    }
-    sharding.dims.iter_mut().for_each(|dim| dim.open = rng.random_ratio(1, 8));
-    sharding
 }
 
 /// Gives a function many random shardings, on one mesh or on several of the same size.

@@ -3,3 +3,4 @@
 mod linalg;
 mod random;
 mod regressions;
+mod sharded;

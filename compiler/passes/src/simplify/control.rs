@@ -1,7 +1,7 @@
 //! Rules for calls, branches and loops.
 
 use rustc_hash::FxHashMap;
-use xlift_hlo::{Binary, Direction, Func, Op, Region, Result, Scalar, Value, Values, bail};
+use xlift_hlo::{Func, Op, Region, Result, Value, Values, bail, trip_count};
 
 use super::Simplifier;
 
@@ -93,7 +93,7 @@ impl Simplifier<'_> {
     }
 
     fn while_loop(&mut self, cond: &Region, body: &Region, state: &[Value]) -> Result<Values> {
-        if let Some(trips) = self.trip_count(cond, body, state)
+        if let Some(trips) = trip_count(cond, body, |i| self.as_integers(state[i]))
             && (trips <= 1 || (trips <= MAX_UNROLLED_TRIPS && trips * self.calls.size(body) <= MAX_UNROLLED))
         {
             return (0..trips).try_fold(state.into(), |state: Values, _| self.inline(body, &state));
@@ -103,35 +103,6 @@ impl Simplifier<'_> {
         let (cond, body) = (self.region(cond, &constants, false)?, self.region(body, &constants, false)?);
         let results = self.push(Op::While { cond, body: body.clone() }, state)?;
         Ok((0..state.len()).map(|i| if is_invariant(&body, i) { state[i] } else { results[i] }).collect())
-    }
-
-    /// The trips of a loop that counts up by one between known limits.
-    fn trip_count(&self, cond: &Region, body: &Func, state: &[Value]) -> Option<usize> {
-        let known = |func: &Func, value: Value| match func.producer(value) {
-            Some(node) => {
-                if let Op::Constant(tensor) = &node.op {
-                    tensor.to_integers()
-                } else {
-                    None
-                }
-            }
-            None => {
-                let i = func.params().iter().position(|&param| param == value)?;
-                self.as_integers(state[i]).filter(|_| is_invariant(body, i))
-            }
-        };
-        let test = cond.producer(cond.results()[0]).filter(|_| !cond.has_effects())?;
-        let Op::Map(Scalar::Compare { direction: Direction::Lt, .. }) = test.op else { return None };
-        let counter = cond.params().iter().position(|&param| param == test.operands[0])?;
-        let step = body.producer(body.results()[counter])?;
-        let counts =
-            step.op == Op::Map(Scalar::Binary(Binary::Add)) && step.operands[0] == body.params()[counter];
-        if !counts || known(body, step.operands[1])? != [1] {
-            return None;
-        }
-        let (start, limit) = (self.as_integers(state[counter])?[0], known(cond, test.operands[1])?[0]);
-        // The largest unsigned limits do not survive being read as i64.
-        (limit < i64::MAX).then(|| limit.saturating_sub(start).max(0) as usize)
     }
 }
 

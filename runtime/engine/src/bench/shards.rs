@@ -5,17 +5,17 @@ use std::hash::BuildHasher;
 use itertools::Itertools;
 use rand::SeedableRng;
 use rand::rngs::SmallRng;
-use rustc_hash::FxBuildHasher;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 use serde::Serialize;
-use xlift_hlo::{Result, Tensor, Type};
-use xlift_sharding::{Partitioned, is_collective};
+use xlift_hlo::{Func, Result, Tensor, Type};
+use xlift_sharding::{Partitioned, Tiles};
 
 use super::{Benchmark, Length, Report, Timing, peak_resident_bytes, random_tensor, timed, warm_up};
 use crate::spread::{Ranks, Spread};
-use crate::{Program, Shapes, Tensors};
+use crate::{Executable, Options, Program, Shapes, Tensors};
 
-/// The most calls that are profiled to find the time in collectives.
-const PROFILED_CALLS: usize = 20;
+/// The calls that time one collective.
+const COLLECTIVE_CALLS: Length = Length::Iterations(15);
 
 /// The measurements at one shard count.
 #[derive(Clone, Debug, Serialize)]
@@ -27,9 +27,10 @@ pub struct ShardedReport {
     pub report: Report,
     /// How many times as fast it is as the unsharded program, or over ranks, as at the first count.
     pub speedup: f64,
-    /// In one process, the time of the kernels that end in a collective. Over ranks, that of exchanging and waiting.
+    /// In one process, what a call's collectives take when each runs alone, unfused. Over ranks, the time of
+    /// exchanging and waiting.
     pub collective_s: f64,
-    /// The bytes that one shard's collectives move, if each runs once.
+    /// The bytes that one shard's collectives move in a call.
     pub bytes_moved: usize,
     /// One shard's tiles of the arguments and results, and its share of the working memory.
     pub shard_bytes: usize,
@@ -83,15 +84,7 @@ impl Scaling<'_> {
         for launch in &benchmark.launches {
             let partitioned = xlift_sharding::partition(&launch.module, Some(count))?;
             run.add(&partitioned, launch.executable.working_bytes() / count);
-            if !partitioned.collectives().is_empty() {
-                for kernel in
-                    launch.executable.profile(&launch.args, run.report.runs.iterations.min(PROFILED_CALLS))?
-                {
-                    let collectives = kernel.origins.iter().filter(|origin| is_collective(origin)).count();
-                    run.collective_s +=
-                        kernel.seconds * collectives as f64 / kernel.origins.len().max(1) as f64;
-                }
-            }
+            run.collective_s += time_collectives(&partitioned, benchmark.program.options())?;
         }
         Ok((run, results))
     }
@@ -111,15 +104,14 @@ impl Scaling<'_> {
         let (program, load_time) = timed(|| (self.load)(count))?;
         let types = program.input_types(self.given, self.shapes)?;
         let (spread, compile_time) = timed(|| Spread::of_program(&program, &types, ranks))?;
-        let argument =
-            |(i, tiles): (usize, &xlift_sharding::Tiles)| match self.given.get(&program.inputs()[i].name) {
-                Some(whole) => spread.tiles(i, whole),
-                // Ranks that hold the same tiles must draw the same numbers.
-                None => Ok(random_tensor(
-                    tiles.ty(),
-                    &mut SmallRng::seed_from_u64(FxBuildHasher.hash_one((i, tiles))),
-                )),
-            };
+        let argument = |(i, tiles): (usize, &Tiles)| match self.given.get(&program.inputs()[i].name) {
+            Some(whole) => spread.tiles(i, whole),
+            // Ranks that hold the same tiles must draw the same numbers.
+            None => Ok(random_tensor(
+                tiles.ty(),
+                &mut SmallRng::seed_from_u64(FxBuildHasher.hash_one((i, tiles))),
+            )),
+        };
         let args: Vec<Tensor> = spread.process.params.iter().enumerate().map(argument).try_collect()?;
         let call = || spread.run(&args).map(drop);
         let ((), first) = timed(call)?;
@@ -166,10 +158,29 @@ impl ShardedReport {
 
     fn add(&mut self, partitioned: &Partitioned, working_bytes: usize) {
         let device = partitioned.per_device();
-        self.bytes_moved += partitioned.collectives().iter().map(|exchange| exchange.bytes).sum::<usize>();
+        self.bytes_moved += partitioned
+            .collectives()
+            .iter()
+            .map(|exchange| exchange.bytes.saturating_mul(exchange.runs))
+            .fold(0, usize::saturating_add);
         self.shard_bytes +=
             working_bytes + device.param_types().chain(device.result_types()).map(Type::bytes).sum::<usize>();
     }
+}
+
+fn time_collectives(partitioned: &Partitioned, options: &Options) -> Result<f64> {
+    let mut runs: FxHashMap<Func, f64> = FxHashMap::default();
+    for (func, exchange) in partitioned.collectives_alone()?.into_iter().zip(partitioned.collectives()) {
+        *runs.entry(func).or_default() += exchange.runs as f64;
+    }
+    runs.iter().try_fold(0.0, |total, (func, runs)| {
+        let executable = Executable::compile_func(func, options)?;
+        let args = func
+            .param_types()
+            .map(|ty| random_tensor(ty.clone(), &mut SmallRng::seed_from_u64(0)))
+            .collect_vec();
+        Ok(total + runs * Timing::of(COLLECTIVE_CALLS, || executable.run(&args).map(drop))?.run_s)
+    })
 }
 
 /// Equal infinities agree, and so do NaNs.

@@ -43,8 +43,13 @@ impl Program {
         let path = path.as_ref();
         let origin = files::origin(path);
         let graph = |model| {
-            let session = Session::new(model, options)?;
-            Ok(Source::Graph { function: session.function(request)?, session })
+            let session =
+                Session::new(model, &Options { mesh: None, input_shardings: Vec::new(), ..options.clone() })?;
+            let function = session.function(request)?;
+            Ok(match options.has_annotations() {
+                true => Source::StableHlo(StableHlo::of_graph(function)),
+                false => Source::Graph { function, session },
+            })
         };
         let name = origin.to_string();
         let source = Kind::of(path).and_then(|kind| match kind {

@@ -8,7 +8,7 @@ use xlift_hlo::{Builder, Bytes, DType, Error, Module, Result, Tensor, Type, ensu
 
 use super::some_of;
 use crate::cache::Cache;
-use crate::{Executable, Launch, Options, WholeModule};
+use crate::{Executable, Function, Launch, Options, WholeModule};
 
 /// How many combinations of input shapes keep their code.
 const SPECIALIZATIONS: usize = 64;
@@ -29,6 +29,8 @@ enum Code {
         name: String,
         bytes: Bytes,
     },
+    /// A TensorFlow graph that is compiled whole, so that its inputs can be annotated.
+    Graph(Box<Function>),
 }
 
 pub struct Compiled {
@@ -46,6 +48,11 @@ impl StableHlo {
         };
         let params = program.params().iter().map(|param| (param.dtype, param.dims.clone()));
         Self::new(code, params, program.results().len()).restrict(request)
+    }
+
+    pub fn of_graph(function: Function) -> Self {
+        let (inputs, outputs) = (function.inputs().to_vec(), function.outputs().to_vec());
+        Self { inputs, outputs, ..Self::new(Code::Graph(function.into()), std::iter::empty(), 0) }
     }
 
     fn new(
@@ -113,8 +120,16 @@ impl StableHlo {
         let mut module = match &self.code {
             Code::Static(module) => module.clone(),
             Code::Dynamic { name, bytes } => xlift_mlir::Program::parse(name, bytes)?.import(types)?.into(),
+            Code::Graph(function) => {
+                let whole = function.module(types)?;
+                ensure!(
+                    whole.variables.is_empty(),
+                    "a mesh cannot be given to a function that writes variables"
+                );
+                whole.module.into()
+            }
         };
-        if options.mesh.is_some() || !options.input_shardings.is_empty() {
+        if options.has_annotations() {
             let names = self.inputs.iter().map(|input| &input.name).collect_vec();
             xlift_sharding::annotate(
                 Arc::make_mut(&mut module),

@@ -83,6 +83,7 @@ impl Session {
     }
 
     pub fn new(model: Model, options: &Options) -> Result<Self> {
+        ensure!(!options.has_annotations(), "a session takes no mesh: load the model as a `Program`");
         Ok(Self(Arc::new(Shared {
             variables: Variables::restored(&model.variables),
             model,

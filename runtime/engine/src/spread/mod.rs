@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 
 use itertools::Itertools;
 use rustc_hash::FxBuildHasher;
-use xlift_hlo::{Bytes, Error, Module, Result, Tensor, ensure};
+use xlift_hlo::{Bytes, Error, Module, Result, Tensor, Type, bail, ensure};
 use xlift_sharding::{Partitioned, Process, Tiles};
 
 #[cfg(feature = "mpi")]
@@ -70,7 +70,7 @@ impl<'a> Spread<'a> {
     }
 
     /// Compiles a program for inputs of these types.
-    pub fn of_program(program: &Program, types: &[xlift_hlo::Type], ranks: &'a dyn Ranks) -> Result<Self> {
+    pub fn of_program(program: &Program, types: &[Type], ranks: &'a dyn Ranks) -> Result<Self> {
         let whole = program.module(types)?;
         if let Some(variable) = whole.inputs.get(types.len()) {
             return Err(Error::new(format!(
@@ -84,7 +84,7 @@ impl<'a> Spread<'a> {
     /// This rank's tiles of a whole argument. Of a mapped file, nothing else stays in memory.
     pub fn tiles(&self, param: usize, whole: &Tensor) -> Result<Tensor> {
         let Some(tiles) = self.process.params.get(param).filter(|tiles| tiles.whole == *whole.ty()) else {
-            xlift_hlo::bail!("the program has no argument {param} of the type {}", whole.ty())
+            bail!("the program has no argument {param} of the type {}", whole.ty())
         };
         let (source, mut released) = (whole.bytes(), 0);
         let bytes = Bytes::build(tiles.ty().bytes(), |local| {
