@@ -88,9 +88,10 @@ fn divide(b: &Builder, dtype: DType, x: Value, y: Value) -> (Value, Value) {
             b.sshr(b.add(x, b.and(b.lt(x, 0), divisor - 1)), divisor.ilog2())
         }
         // Lowering turns these into multiplications.
-        Some(_) if dtype.bits() >= 32 && dtype.is_signed() => b.div(x, y),
-        Some(_) if dtype.bits() >= 32 => b.udiv(x, y),
-        _ => b.or(any_quotient(b, dtype, x, y), b.eq(y, 0)),
+        Some(_) if dtype.bits() >= 32 => {
+            unless_short(b, x, y, || if dtype.is_signed() { b.div(x, y) } else { b.udiv(x, y) })
+        }
+        _ => b.or(unless_short(b, x, y, || any_quotient(b, dtype, x, y)), b.eq(y, 0)),
     };
     (quotient, b.sub(x, b.mul(quotient, y)))
 }
@@ -109,6 +110,19 @@ fn any_quotient(b: &Builder, dtype: DType, x: Value, y: Value) -> Value {
         _ if dtype.is_signed() => b.div(x, b.select(b.or(b.eq(y, 0), overflows()), 1, y)),
         _ => b.udiv(x, b.select(b.eq(y, 0), 1, y)),
     }
+}
+
+/// 64-bit lanes divide one at a time, in `general`, unless all of them fit the mantissa of an f64.
+fn unless_short(b: &Builder, x: Value, y: Value, general: impl FnOnce() -> Value) -> Value {
+    const SHIFT: f64 = (1u64 << 52) as f64;
+    if x.elem() == Elem::I32 || x.lanes().max(y.lanes()) == 1 {
+        return general();
+    }
+    let through_floats = || {
+        let [x, y] = [x, y].map(|n| b.sub(b.bitcast(b.or(n, SHIFT.to_bits()), Elem::F64), SHIFT));
+        vec![b.xor(b.bitcast(b.add(b.floor(b.div(x, y)), SHIFT), Elem::I64), SHIFT.to_bits())]
+    };
+    b.if_(b.all(b.eq(b.ushr(b.or(x, y), 52), 0)), through_floats, || vec![general()])[0]
 }
 
 /// By repeated squaring. A negative exponent gives 0 unless the base is 1 or -1.

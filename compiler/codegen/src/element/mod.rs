@@ -19,7 +19,7 @@ mod region;
 
 pub use convert::convert;
 pub use memory::{constant, decode, encode, gather, identity, load, loaded, mem, register, storage, store};
-pub use region::{apply_func, is_scalar_func, reduce_lanes};
+pub use region::{apply_func, reduce_lanes};
 
 use narrow_float::rounded;
 use xlift_hlo::{Binary, DType, Direction, Kind, Scalar, Unary};

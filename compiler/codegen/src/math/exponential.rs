@@ -167,9 +167,17 @@ pub fn tanh(b: &Builder, x: Value) -> Value {
     let r = b.mul_add(n, -LN_2 / 2.0, a);
     let square = b.mul(r, r);
     let series = horner(b, square, COTH.of(x));
-    let c = b.mul_add(series, square, 1.0);
-    let (weight, sum) = (b.sub(with_exponent_field(b, field), 0.5), b.add(c, r));
-    with_sign(b, b.div(b.mul_add(weight, sum, r), b.mul_add(weight, sum, c)), x)
+    let weight = b.sub(with_exponent_field(b, field), 0.5);
+    let (numerator, denominator) = if x.elem() == Elem::F32 {
+        let c = b.mul_add(series, square, 1.0);
+        let sum = b.add(c, r);
+        (b.mul_add(weight, sum, r), b.mul_add(weight, sum, c))
+    } else {
+        // ln 2 rounds worse in f64, so the error bound needs the leading 1 of `c` kept apart.
+        let (tail, sum) = (b.mul(series, square), b.mul_add(series, square, r));
+        (b.add(b.mul_add(weight, sum, r), weight), b.add(b.mul_add(weight, sum, tail), b.add(weight, 1.0)))
+    };
+    with_sign(b, b.div(numerator, denominator), x)
 }
 
 /// `1 - e^-u`, where `u = -ln(erfc |x|)` is smooth enough for one polynomial.

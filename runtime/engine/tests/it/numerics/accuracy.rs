@@ -11,6 +11,10 @@ use super::{compile_everywhere, func_of, noise, vector};
 
 const MAX_ULPS: f64 = 3.0;
 
+/// Where much denser sweeps have found large errors, and the float that is closest to a multiple of π/2.
+const HARD: [f64; 5] =
+    [0.18320457842045115, 0.5204115296726146, -16.635700225830078, -2.364889621734619, 5.319372648326541e255];
+
 #[test]
 fn elementary_functions_are_within_three_ulps() {
     use Unary::*;
@@ -77,7 +81,7 @@ fn arguments(op: Scalar, dtype: DType) -> Vec<Tensor> {
         _ => uniform(seed),
     };
     let ty = Type::new(dtype, &[points]);
-    let first = Tensor::from_fn(ty.clone(), |i| sample(i, 4 * i));
+    let first = Tensor::from_fn(ty.clone(), |i| HARD.get(i).copied().unwrap_or_else(|| sample(i, 4 * i)));
     let second = |i: usize| match op {
         // Exponents that keep the power in range, some of them whole.
         Scalar::Binary(Binary::Pow) if i % 3 < 2 => {

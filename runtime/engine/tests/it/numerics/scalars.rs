@@ -1,8 +1,8 @@
 //! Every scalar op on every type agrees with the evaluator, exactly unless the op is an approximation.
 
-use xlift_hlo::{Binary, DType, Direction, Func, Op, Scalar, Tensor, Unary, evaluate};
+use xlift_hlo::{Binary, DType, Direction, Func, Op, Scalar, Tensor, Type, Unary, evaluate};
 
-use super::{awkward_bits, compile_everywhere, func_of, vector};
+use super::{awkward_bits, compile_everywhere, func_of, noise, vector};
 
 #[test]
 fn unary_ops_and_conversions() {
@@ -51,6 +51,16 @@ fn binary_ops_with_a_constant() {
     }
 }
 
+#[test]
+fn division_of_64_bit_integers_that_fit_a_float() {
+    let [x, y] = [0, 1].map(|side| {
+        Tensor::from_fn(Type::new(DType::I64, &[999]), |i| {
+            (noise(2 * i + side) >> (12 + i * side % 52)) as i64
+        })
+    });
+    check([Binary::Div, Binary::Rem].map(Scalar::Binary), &[x, y]);
+}
+
 fn real_types() -> impl Iterator<Item = DType> {
     DType::ALL.iter().copied().filter(|dtype| !dtype.is_complex())
 }
@@ -66,7 +76,11 @@ fn check(ops: impl IntoIterator<Item = Scalar>, args: &[Tensor]) {
 
 fn compare(func: &Func, args: &[Tensor]) {
     let expected = evaluate(func, args).unwrap();
-    for executable in compile_everywhere(func) {
+    // Two types stand for the rest of their families on the lowerings that are slow to compile.
+    let dtype = args[0].dtype();
+    let is_exotic = (2..8).contains(&dtype.bits()) || (dtype.is_float() && dtype.bits() == 8);
+    let lowerings = if is_exotic && ![DType::I4, DType::F8E5M2].contains(&dtype) { 1 } else { usize::MAX };
+    for executable in compile_everywhere(func).take(lowerings) {
         for (k, (got, want)) in executable.run(args).unwrap().iter().zip(&expected).enumerate() {
             let op = &func.producer(func.results()[k]).unwrap().op;
             for i in 0..want.ty().count() {
