@@ -26,7 +26,7 @@ pub use attr::{Attr, Attrs, Callee, DataType, FromAttr, Shape};
 pub use cluster::{AutoJit, ClusterOptions, Clustering, Policy, cluster};
 pub use datum::{Datum, List, tensors_of};
 pub use device::Device;
-pub use format::{Checkpoint, is_tensorflow_mlir};
+pub use format::{Checkpoint, Config, Endpoint, is_tensorflow_mlir};
 pub use function::{Function, Library, MAX_NESTING};
 pub use graph::{Graph, Node, NodeId, Output};
 pub use lower::{Environment, Lowered, Place, Probe, Source, WholeModule, lower, lower_whole};

@@ -2,12 +2,14 @@
 
 mod bench;
 mod check;
+mod compile;
 mod explain;
 mod flags;
 mod output;
 mod ranks;
 mod run;
 mod scaling;
+mod tfcompile;
 
 use std::process::ExitCode;
 
@@ -23,6 +25,8 @@ enum Verb {
     Bench(bench::Args),
     /// Show a program's clusters, its sharding and its HLO after each stage
     Explain(explain::Args),
+    /// Write a program as a C library with a header, or as StableHLO
+    Compile(Box<compile::Args>),
     /// Run self-checking StableHLO programs as compiled code
     Check(check::Args),
     /// Print a script that completes xlift's commands in a shell
@@ -43,6 +47,7 @@ fn main() -> ExitCode {
         Verb::Run(args) => ranks::join(|ranks| run::main(args, ranks)),
         Verb::Bench(args) => ranks::join(|ranks| bench::main(args, ranks)),
         Verb::Explain(args) => explain::main(args),
+        Verb::Compile(args) => compile::main(*args),
         Verb::Check(args) => match check::main(args) {
             Ok(status) => return status,
             Err(error) => Err(error),

@@ -22,11 +22,13 @@
 //! | Choose threads, shards or auto-clustering | [`Options`] |
 //! | Read and write `.safetensors`, `.npz` and `.npy` | [`files`] |
 //! | Build a program op by op | [`hlo::Builder`], then [`Executable`] |
+//! | Compile a library for C, C++ or a `build.rs` | [`aot`] |
 //! | Spread a program's shards over several machines | [`spread`] |
 //! | Time a program, or see what the compiler made of it | [`mod@bench`], [`explain`] |
 //!
 //! Every failure is an [`Error`] that names the file, the place and, where there is one, the remedy.
 
+pub mod aot;
 pub mod bench;
 mod cache;
 pub mod check;

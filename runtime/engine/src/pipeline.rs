@@ -6,7 +6,7 @@ use xlift_hlo::{Func, Module, Result};
 use xlift_passes::Target;
 use xlift_passes::plan::Plan;
 
-use crate::{Executable, Options};
+use crate::{Executable, Isa, Options};
 
 /// One function on whole tensors that runs all the shards of a module.
 pub(crate) fn unshard<'a>(module: &'a Module, options: &Options) -> Result<Cow<'a, Func>> {
@@ -21,7 +21,7 @@ pub(crate) fn plan(
     observe: &mut dyn FnMut(&'static str, &Func),
 ) -> Result<Plan> {
     let precompute = |constants: &Func| {
-        let isa = options.isa()?;
+        let isa = Some(options.isa()?).filter(Isa::runs_here).map_or_else(Isa::host, Ok)?;
         Executable::from_plan(xlift_passes::plan::plan(constants, &isa.target())?, isa, options)?.run(&[])
     };
     xlift_passes::plan::plan(&xlift_passes::optimize(func, target, &precompute, observe)?, target)

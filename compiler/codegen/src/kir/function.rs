@@ -167,8 +167,11 @@ pub enum Op {
 impl Op {
     /// Whether the instruction has to run even if nothing uses its value.
     pub fn has_effect(self) -> bool {
-        use Op::*;
-        matches!(self, Store(..) | Prefetch(_) | Call(_) | CallIndirect { .. } | Return)
+        self.is_call() || matches!(self, Self::Store(..) | Self::Prefetch(_) | Self::Return)
+    }
+
+    pub fn is_call(self) -> bool {
+        matches!(self, Self::Call(_) | Self::CallIndirect { .. })
     }
 
     pub fn is_constant(self) -> bool {
@@ -267,6 +270,6 @@ impl Function {
 
     /// Whether the function calls no other.
     pub fn is_leaf(&self) -> bool {
-        !self.order.iter().any(|&value| matches!(self.op(value), Op::Call(_) | Op::CallIndirect { .. }))
+        !self.order.iter().any(|&value| self.op(value).is_call())
     }
 }

@@ -57,6 +57,10 @@ impl Cpu {
         self != Self::Aarch64
     }
 
+    fn includes(self, other: Self) -> bool {
+        self >= other && self.is_x86() == other.is_x86()
+    }
+
     fn name(self) -> &'static str {
         match self {
             Self::Aarch64 => "armv8-a",
@@ -121,6 +125,8 @@ pub struct Isa {
     is_wide: bool,
     caches: [usize; 3],
     cranelift: OwnedTargetIsa,
+    /// The same, with a register allocator that is quick and careless.
+    hasty: OwnedTargetIsa,
 }
 
 /// The data caches that are assumed of a machine that cannot be asked.
@@ -136,7 +142,7 @@ impl Isa {
                 "" | "cranelift" => best,
                 name => name.parse().map_err(|error: Error| error.context("XLIFT_ISA"))?,
             };
-            ensure!(cpu <= best && cpu.is_x86() == best.is_x86(), "XLIFT_ISA: this machine cannot run {cpu}");
+            ensure!(best.includes(cpu), "XLIFT_ISA: this machine cannot run {cpu}");
             let isa = Isa { caches: host_caches(), ..Isa::new(Triple::host(), cpu)? };
             Ok(if choice == "cranelift" { isa.without_wide() } else { isa })
         });
@@ -179,8 +185,11 @@ impl Isa {
     pub fn new(triple: Triple, cpu: Cpu) -> Result<Self> {
         ensure!(Cpu::baseline(&triple)?.is_x86() == cpu.is_x86(), "{cpu} is not a CPU of {triple}");
         let is_system_v = triple.operating_system != target_lexicon::OperatingSystem::Windows;
-        let cranelift = cranelift_isa(triple, cpu).map_err(|error| Error::new(error.to_string()))?;
-        Ok(Self { cpu, is_wide: cpu == Cpu::X86V3 && is_system_v, caches: USUAL_CACHES, cranelift })
+        let with = |allocator| {
+            cranelift_isa(triple.clone(), cpu, allocator).map_err(|error| Error::new(error.to_string()))
+        };
+        let (cranelift, hasty) = (with("backtracking")?, with("single_pass")?);
+        Ok(Self { cpu, is_wide: cpu == Cpu::X86V3 && is_system_v, caches: USUAL_CACHES, cranelift, hasty })
     }
 
     /// The same machine, with all code left to Cranelift.
@@ -205,6 +214,12 @@ impl Isa {
         self.cranelift.triple()
     }
 
+    /// Whether this process can run the code.
+    pub fn runs_here(&self) -> bool {
+        self.triple().operating_system == Triple::host().operating_system
+            && Cpu::host().is_ok_and(|host| host.includes(self.cpu))
+    }
+
     /// Whether leaf functions go through the wide lowering.
     pub fn is_wide(&self) -> bool {
         self.is_wide
@@ -221,6 +236,10 @@ impl Isa {
     pub(super) fn cranelift(&self) -> &dyn TargetIsa {
         &*self.cranelift
     }
+
+    pub(super) fn hasty_cranelift(&self) -> &dyn TargetIsa {
+        &*self.hasty
+    }
 }
 
 impl fmt::Debug for Isa {
@@ -229,11 +248,16 @@ impl fmt::Debug for Isa {
     }
 }
 
-fn cranelift_isa(triple: Triple, cpu: Cpu) -> Result<OwnedTargetIsa, Box<dyn std::error::Error>> {
+fn cranelift_isa(
+    triple: Triple,
+    cpu: Cpu,
+    allocator: &str,
+) -> Result<OwnedTargetIsa, Box<dyn std::error::Error>> {
     let mut flags = settings::builder();
     // The optimizer would move loads ahead of their arithmetic, and so spill register tiles.
     flags.set("opt_level", "none")?;
     flags.set("enable_verifier", if cfg!(any(test, debug_assertions)) { "true" } else { "false" })?;
+    flags.set("regalloc_algorithm", allocator)?;
     flags.set("unwind_info", "false")?;
     flags.enable("is_pic")?;
     flags.enable("enable_probestack")?;

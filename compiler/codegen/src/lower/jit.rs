@@ -24,8 +24,8 @@ pub struct Jit {
 }
 
 impl Jit {
-    /// Compiles for `isa`, which has to be one that this machine runs.
     pub fn compile(unit: Unit, isa: &Isa) -> Result<Self> {
+        ensure!(isa.runs_here(), "this machine cannot run code for {} on {}", isa.cpu(), isa.triple());
         let compiled = super::compile(unit, &|_| isa, Tensors::InPlace)?;
         let tables =
             compiled.data.iter().positions(|data| matches!(data, Data::Table(_))).map(Referent::Data);

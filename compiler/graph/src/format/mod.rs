@@ -1,6 +1,7 @@
 //! TensorFlow's file formats.
 
 mod checkpoint;
+mod config;
 mod graph_def;
 mod mlir;
 pub(crate) mod proto;
@@ -14,6 +15,7 @@ use std::path::Path;
 use xlift_hlo::{Error, Result};
 
 pub use checkpoint::Checkpoint;
+pub use config::{Config, Endpoint};
 pub(crate) use graph_def::read_graph;
 pub use mlir::is_tensorflow_mlir;
 pub(crate) use mlir::read_mlir;

@@ -31,6 +31,32 @@ messages! {
         2 library: Option<FunctionLibrary> = [message, optional],
         4 versions: Option<Version> = [message, optional],
     }
+    Config {
+        1 feed: Vec<Feed> = [message, repeated],
+        2 fetch: Vec<Fetch> = [message, repeated],
+        3 variable: Vec<ConfigVariable> = [message, repeated],
+    }
+    TensorId {
+        1 node_name: String = [string],
+        2 output_index: i64 = [int64],
+    }
+    Feed {
+        1 id: TensorId = [message, required],
+        2 shape: Shape = [message, required],
+        3 name: String = [string],
+        4 r#type: i32 = [int32],
+    }
+    Fetch {
+        1 id: TensorId = [message, required],
+        2 name: String = [string],
+    }
+    ConfigVariable {
+        1 node_name: String = [string],
+        2 name: String = [string],
+        3 shape: Shape = [message, required],
+        4 r#type: i32 = [int32],
+        5 readonly: bool = [bool],
+    }
     Version {
         1 producer: i32 = [int32],
     }

@@ -6,7 +6,8 @@ use itertools::Itertools;
 use xlift_hlo::{Builder, Error, Module, Result, Tensor, Type, Value, ensure};
 
 use super::{Environment, Place, Source, lower_with};
-use crate::{Datum, Library, Selection, Variables};
+use crate::variables::variable_name;
+use crate::{DataType, Datum, Library, Node, Selection, Shape, Variables};
 
 /// The variables that the module writes follow its inputs and, in the same order, its outputs. Any other
 /// variable is a constant.
@@ -18,9 +19,11 @@ pub struct WholeModule {
     pub variables: Vec<Tensor>,
 }
 
+/// Those of the `exposed` variables that are not written become inputs too, before the written ones.
 pub fn lower_whole(
     selection: &Selection,
     types: &[Type],
+    exposed: &[String],
     library: &Library,
     variables: &Variables,
 ) -> Result<WholeModule> {
@@ -31,7 +34,10 @@ pub fn lower_whole(
         Err(Error::new("a shape depends on the values of the inputs, so the graph is not one static program")
             .help("make that input a constant, or run the model instead of compiling it ahead of time"))
     };
-    let lowered = lower_with(Environment { library, variables, probe: &probe }, |scope| {
+    // A variable with no saved value can still be the caller's to fill, if its type is declared.
+    let assumed = variables.fork();
+    assumed.write(function.graph.nodes.iter().filter_map(|node| unsaved(node, variables)));
+    let lowered = lower_with(Environment { library, variables: &assumed, probe: &probe }, |scope| {
         let args =
             types.iter().enumerate().map(|(i, ty)| Datum::Tensor(scope.source(Source::Input(i), ty.clone())));
         let results = scope.call(function, args.collect())?;
@@ -55,12 +61,21 @@ pub fn lower_whole(
         view.get(name).cloned().unwrap_or_else(|| Tensor::zeros(written_type(place)))
     };
     let values = lowered.writes.iter().map(value).collect_vec();
-    let params =
-        types.iter().chain(values.iter().map(Tensor::ty)).map(|ty| b.param(ty.clone())).collect_vec();
+    let written = |name: &str| lowered.writes.binary_search_by_key(&name, |write| &write.0);
+    let read_only = exposed.iter().filter(|name| written(name).is_err()).collect_vec();
+    let unchanging: Vec<Tensor> = read_only.iter().map(|name| view.read(name)).try_collect()?;
+    let params = types
+        .iter()
+        .chain(unchanging.iter().chain(&values).map(Tensor::ty))
+        .map(|ty| b.param(ty.clone()))
+        .collect_vec();
     let arg = |source: &Source| match source {
         Source::Input(i) => Ok(params[*i]),
-        Source::Variable(name) => match lowered.writes.binary_search_by_key(&name, |write| &write.0) {
-            Ok(i) => Ok(params[types.len() + i]),
+        Source::Variable(name) => match written(name) {
+            Ok(i) => Ok(params[types.len() + read_only.len() + i]),
+            Err(_) if let Some(i) = read_only.iter().position(|other| ***other == **name) => {
+                Ok(params[types.len() + i])
+            }
             Err(_) => view.read(name).map(|tensor| b.constant(tensor)),
         },
     };
@@ -76,8 +91,16 @@ pub fn lower_whole(
     let (results, names) = (results.collect_vec(), || lowered.writes.iter().map(|write| write.0.to_string()));
     Ok(WholeModule {
         module: b.finish(&results).into(),
-        inputs: inputs.iter().map(|input| input.name.clone()).chain(names()).collect(),
+        inputs: inputs.iter().map(|input| &input.name).chain(read_only).cloned().chain(names()).collect(),
         outputs: outputs.iter().cloned().chain(names()).collect(),
         variables: values,
     })
+}
+
+/// Zeros for the variable that a node declares, if it has no value.
+fn unsaved(node: &Node, variables: &Variables) -> Option<(Arc<str>, Tensor)> {
+    let name = matches!(&*node.op, "VarHandleOp" | "VariableV2").then(|| variable_name(node))?;
+    let dtype = node.attrs.get::<DataType>("dtype")?.numeric().ok()?;
+    let ty = Type { dtype, dims: node.attrs.get::<Shape>("shape")?.fixed()? };
+    (variables.view().get(&name).is_none() && ty.check_limits().is_ok()).then(|| (name, Tensor::zeros(ty)))
 }

@@ -11,25 +11,41 @@ use std::sync::Arc;
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
-use crate::{Func, Mesh, Module, Region, Sharding, Type, Value, ValueMap};
+use crate::{Func, Mesh, Module, Op, Region, Sharding, Type, Value, ValueMap};
 
 impl fmt::Display for Module {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        print(f, &self.main, [&self.param_shardings, &self.result_shardings], self.devices)
+        print(f, &self.main, [&self.param_shardings, &self.result_shardings], self.devices, true)
+    }
+}
+
+impl Module {
+    /// Prints no [`Op::Assert`], which XLA has no way to run.
+    pub fn without_checks(&self) -> impl fmt::Display {
+        fmt::from_fn(|f| {
+            print(f, &self.main, [&self.param_shardings, &self.result_shardings], self.devices, false)
+        })
     }
 }
 
 impl fmt::Display for Func {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        print(f, self, [&[], &[]], None)
+        print(f, self, [&[], &[]], None, true)
     }
 }
 
 /// The shardings of a function's parameters and results.
 type Ports<'a> = [&'a [Option<Sharding>]; 2];
 
-fn print(f: &mut fmt::Formatter<'_>, main: &Func, ports: Ports<'_>, devices: Option<usize>) -> fmt::Result {
-    let mut printer = Printer { elides: f.alternate(), devices: devices.unwrap_or(1), ..Printer::default() };
+fn print(
+    f: &mut fmt::Formatter<'_>,
+    main: &Func,
+    ports: Ports<'_>,
+    devices: Option<usize>,
+    checks: bool,
+) -> fmt::Result {
+    let mut printer =
+        Printer { elides: f.alternate(), checks, devices: devices.unwrap_or(1), ..Printer::default() };
     printer.function("public @main", main, ports)?;
     let mut printed = 0;
     while let Some(&callee) = printer.callees.get(printed) {
@@ -52,6 +68,7 @@ fn print(f: &mut fmt::Formatter<'_>, main: &Func, ports: Ports<'_>, devices: Opt
 struct Printer<'a> {
     text: String,
     elides: bool,
+    checks: bool,
     depth: usize,
     /// How many values the current function has named, in its regions too.
     named: usize,
@@ -102,6 +119,9 @@ impl<'a> Printer<'a> {
         func.params().iter().zip(args).for_each(|(&param, &name)| names[param] = name);
         self.depth += 1;
         for node in func.nodes() {
+            if !self.checks && matches!(node.op, Op::Assert(_)) {
+                continue;
+            }
             self.new_line()?;
             let results = self.new_names(node.results.len());
             if !results.is_empty() {

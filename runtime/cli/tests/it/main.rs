@@ -1,6 +1,7 @@
 //! Runs the xlift command as a user would.
 
 mod bench;
+mod compile;
 mod explain;
 mod graph;
 mod run;

@@ -192,7 +192,18 @@ impl Function {
 
     /// The whole function as one module, however it is clustered.
     pub fn module(&self, types: &[Type]) -> Result<WholeModule> {
-        lower_whole(&self.selection, types, &self.session.0.model.library, &self.session.0.variables)
+        self.module_taking(types, &[])
+    }
+
+    /// Like [`Self::module`], with assigned variables that are inputs even if the function does not write them.
+    pub(crate) fn module_taking(&self, types: &[Type], variables: &[String]) -> Result<WholeModule> {
+        lower_whole(
+            &self.selection,
+            types,
+            variables,
+            &self.session.0.model.library,
+            &self.session.0.variables,
+        )
     }
 
     fn name(&self, node: usize) -> String {

@@ -36,7 +36,8 @@ pub fn compile(function: &Function, isa: &Isa, reach: &Reach) -> Result<Code> {
         stack,
     }
     .translate();
-    if let Err(error) = context.compile(isa.cranelift(), &mut ControlPlane::default()) {
+    let backend = if is_mostly_calls(function) { isa.hasty_cranelift() } else { isa.cranelift() };
+    if let Err(error) = context.compile(backend, &mut ControlPlane::default()) {
         return Err(Error::new(format!("cannot compile `{}`: {:?}", function.name, error.inner)));
     }
     let code = context.compiled_code().expect("the function has just been compiled");
@@ -46,6 +47,13 @@ pub fn compile(function: &Function, isa: &Isa, reach: &Reach) -> Result<Code> {
         bytes: code.code_buffer().to_vec(),
         relocs: relocs.collect::<Result<_>>()?,
     })
+}
+
+/// Whether a function only steers others, so that good registers would not make it faster.
+fn is_mostly_calls(function: &Function) -> bool {
+    const INSTRUCTIONS_PER_CALL: usize = 16;
+    let calls = function.order.iter().filter(|&&value| function.op(value).is_call()).count();
+    function.order.len() <= calls * INSTRUCTIONS_PER_CALL
 }
 
 struct Translator<'a> {

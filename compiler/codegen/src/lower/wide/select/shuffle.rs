@@ -81,7 +81,7 @@ fn find(ty: Ty, indices: impl Iterator<Item = usize>) -> Option<Shuffle> {
         return found(op::VPERMPD.w(true).sized(32), None, source(0), fields(4, 2, &|i| word(2 * i) % 8 / 2));
     }
     if all(&|i| word(i) == source(0) * 8) {
-        return found(op::VPBROADCASTD.sized(bytes), None, source(0), None);
+        return found(op::VBROADCASTSS.sized(bytes), None, source(0), None);
     }
     None
 }

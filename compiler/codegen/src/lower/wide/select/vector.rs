@@ -31,7 +31,11 @@ impl Selector<'_> {
             Op::Convert { signed } => self.convert(signed, args[0], ty),
             Op::Bitcast => Inst::unary(op::VMOVD_IN.w(w), self.rm(args[0], ty.bytes())),
             Op::Splat => {
-                let opcode = if w { op::VPBROADCASTQ } else { op::VPBROADCASTD }.sized(ty.bytes());
+                let opcode = match (w, ty.bytes()) {
+                    (false, bytes) => op::VBROADCASTSS.sized(bytes),
+                    (true, 32) => op::VBROADCASTSD.sized(32),
+                    (true, _) => op::VMOVDDUP,
+                };
                 if self.can_fold(args[0], ty.elem.bytes()) {
                     Inst::unary(opcode, self.rm(args[0], ty.elem.bytes()))
                 } else {
@@ -81,7 +85,7 @@ impl Selector<'_> {
     fn scalar_mask(&mut self, mask: Value, ty: Ty) -> Var {
         let inst = match self.nearby(mask).map(|inst| (inst.op, &inst.args[..])) {
             Some((Op::Compare(cond), &[a, b])) if a.ty() == ty => self.compare_floats(cond, a, b),
-            _ if mask.ty().bytes() < ty.bytes() => Inst::unary(op::VPBROADCASTD, self.in_low_lane(mask)),
+            _ if mask.ty().bytes() < ty.bytes() => Inst::unary(op::VBROADCASTSS, self.in_low_lane(mask)),
             _ => return self.in_low_lane(mask),
         };
         self.temporary(16, inst)
