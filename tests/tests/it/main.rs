@@ -1,6 +1,7 @@
 //! End-to-end and property tests.
 
 mod linalg;
+mod plans;
 mod random;
 mod regressions;
 mod sharded;

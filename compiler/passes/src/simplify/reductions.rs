@@ -71,7 +71,13 @@ pub(super) fn split_long(s: &mut Simplifier, op: &Op, operands: &[Value]) -> Res
         let chunks = inputs.iter().map(|&x| b.reshape(b.slice_dim(x, dim, 0..whole)?, &split));
         let inner: Dims = dims[at..].iter().map(|d| d + 1).collect();
         let partial = reduce(b, combiner, chunks, &neutral, &inner)?;
-        let mut totals = reduce(b, combiner, partial.into_iter().map(Ok), starts, &dims[..=at])?;
+        let mut totals = reduce(
+            b,
+            combiner,
+            partial.into_iter().map(|partial| b.op(Op::Barrier, &[partial])),
+            starts,
+            &dims[..=at],
+        )?;
         if whole < size {
             let rest = inputs.iter().map(|&x| b.slice_dim(x, dim, whole..size));
             totals.extend(reduce(b, combiner, rest, &neutral, &dims)?);
