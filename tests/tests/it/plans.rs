@@ -207,6 +207,18 @@ fn a_function_called_from_many_places_is_compiled_once() {
     assert!(plan.callees.len() == 1 && plan.kernels.len() <= 10, "{plan}");
 }
 
+#[test]
+fn a_long_chain_of_shuffles_keeps_its_index_arithmetic_small() {
+    let plan = check([(F32, &[6, 10])], |b, [x]| {
+        Ok([(0..200).try_fold(x, |x, _| b.reshape(b.transpose(x, &[1, 0])?, &[6, 10]))?])
+    });
+    assert!(
+        plan.kernels
+            .iter()
+            .all(|kernel| matches!(kernel, Kernel::Nest(nest) if nest.body.exprs.ids().len() < 30))
+    );
+}
+
 fn scatter_add(b: &Builder, x: Value, indices: Value, updates: Value, batch: &[usize]) -> Result<Value> {
     let last = Dims::from_slice(&[b.rank(x) - 1]);
     let (operand_batch, indices_batch) = (batch.into(), batch.into());

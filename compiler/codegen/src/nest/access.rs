@@ -8,6 +8,8 @@ use super::{Emitter, Lanes};
 use crate::element;
 use crate::kir::{Elem, Value};
 
+type Terms = Vec<(ExprId, i64)>;
+
 impl Emitter<'_> {
     /// The value of an index in the first lane. No term but the variable itself may vary between lanes.
     pub(super) fn index(&self, index: &Index) -> Value {
@@ -65,7 +67,7 @@ impl Emitter<'_> {
     }
 
     /// The terms that vary between lanes, and the others.
-    fn by_lanes(&self, index: &Index) -> (Vec<(ExprId, i64)>, Vec<(ExprId, i64)>) {
+    fn by_lanes(&self, index: &Index) -> (Terms, Terms) {
         index.terms.iter().partition(|&&(term, _)| self.lanes_of(term).is_some())
     }
 

@@ -47,6 +47,17 @@ pub(crate) fn sliding_dim(func: &Func, node: &Node) -> Option<usize> {
         .then_some(dim)
 }
 
+/// Whether a node is a reshape that merges dimensions, so that its operand's coordinates need a division.
+pub(super) fn divides_coordinates(func: &Func, node: &Node) -> bool {
+    let ends = |value| {
+        func.dims(value)
+            .iter()
+            .scan(1, |product: &mut usize, size| Some(std::mem::replace(product, *product * size) * size))
+    };
+    matches!(node.op, Op::Reshape(_))
+        && ends(node.operands[0]).any(|end| end > 1 && !ends(node.results[0]).any(|other| other == end))
+}
+
 /// How many elements a reducing op combines into each of its own, or `None` for any other op.
 pub(super) fn reduction_steps(func: &Func, node: &Node) -> Option<usize> {
     let size = |k: usize, dims: &[usize]| -> usize {

@@ -10,7 +10,8 @@ use smallvec::SmallVec;
 use xlift_hlo::{Func, Node, NodeId, Op, Value, ValueMap};
 
 use super::access::{
-    base, is_alias, reads_per_element, reduction_steps, shared_rows, sliding_dim, updates_in_place,
+    base, divides_coordinates, is_alias, reads_per_element, reduction_steps, shared_rows, sliding_dim,
+    updates_in_place,
 };
 use crate::cost::scalar_cost;
 use crate::{Claim, gcd};
@@ -21,6 +22,9 @@ const REDUCTION_SIZE: usize = 30;
 
 /// The longest chain of ops in one nest, which bounds the recursion that lowers it.
 const MAX_DEPTH: u32 = 100;
+
+/// A reshape that divides coordinates counts as several, as each one can double the index arithmetic.
+const DIVISION_DEPTH: u32 = 20;
 
 /// The most copies of the code of one value, if it is cheap and if it is not.
 const MAX_CHEAP_PLACES: usize = 32;
@@ -190,7 +194,7 @@ impl Stored {
                     },
                 },
                 elements: if count == 1 { 1.0 } else { place.elements * reads },
-                depth: place.depth + 1,
+                depth: place.depth + if divides_coordinates(func, node) { DIVISION_DEPTH } else { 1 },
                 in_reduction: place.in_reduction || steps.is_some_and(|steps| steps > SHORT_REDUCTION),
             }));
         }
