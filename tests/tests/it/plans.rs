@@ -219,6 +219,22 @@ fn a_long_chain_of_shuffles_keeps_its_index_arithmetic_small() {
     );
 }
 
+#[test]
+fn a_batch_of_tiny_matrices_is_vectorized_along_the_batch() {
+    let plan = check([(F32, &[2, 1024, 3, 3])], |b, [x]| {
+        let batch = || [0, 1][..].into();
+        let product = |x, y| {
+            b.dot(x, y, DotDims { lhs_batch: batch(), rhs_batch: batch(), ..DotDims::contracting(3, 2) })
+        };
+        let square = product(x, x)?;
+        let rolled = b.concatenate(&[b.slice_dim(square, 3, 1..3)?, b.slice_dim(square, 3, 0..1)?], 3)?;
+        Ok([b.reduce(Binary::Add, product(product(square, rolled)?, square)?, &[2, 3])?])
+    });
+    let is_wide =
+        |kernel: &Kernel| matches!(kernel, Kernel::Nest(nest) if nest.schedule.vectors[0].lanes >= 8);
+    assert!(plan.kernels.len() > 1 && plan.kernels.iter().all(is_wide), "{plan}");
+}
+
 fn scatter_add(b: &Builder, x: Value, indices: Value, updates: Value, batch: &[usize]) -> Result<Value> {
     let last = Dims::from_slice(&[b.rank(x) - 1]);
     let (operand_batch, indices_batch) = (batch.into(), batch.into());

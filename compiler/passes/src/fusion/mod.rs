@@ -179,9 +179,10 @@ fn nest(func: &Func, nodes: &[NodeId], stored: &Stored, target: &Target) -> Resu
     let is_member = |node: &NodeId| nodes.binary_search(node).is_ok();
     let is_input =
         |value| stored.values[value] && !matches!(func.def(value), Def::Node(id) if is_member(&id));
+    let memory = nest::Memory { is_input: &is_input, layouts: &stored.layouts };
     let (lowered, outputs, updated) = if updates_in_place(func, node) {
         (
-            nest::lower_update(func, node, &is_input),
+            nest::lower_update(func, node, memory),
             node.results.clone(),
             node.operands[..node.results.len()].into(),
         )
@@ -191,7 +192,7 @@ fn nest(func: &Func, nodes: &[NodeId], stored: &Stored, target: &Target) -> Resu
         };
         let outputs: Values =
             nodes.iter().flat_map(|&id| &func.nodes()[id].results).copied().filter(is_output).collect();
-        (nest::lower(func, &outputs, &is_input), outputs, Values::new())
+        (nest::lower(func, &outputs, memory), outputs, Values::new())
     };
     let (body, inputs) = lowered.map_err(|error| error.at(&node.origin))?;
     let rows_of = |&input: &Value| {
@@ -203,8 +204,10 @@ fn nest(func: &Func, nodes: &[NodeId], stored: &Stored, target: &Target) -> Resu
     let nest = Nest::new(body, target);
     let max_rows = if updated.is_empty() { nest.max_rows() } else { 1 };
     let inputs = inputs.into_iter().map(|value| Input { value, offset: 0 }).collect();
+    let blocks = outputs.iter().filter_map(|&output| Some(stored.layouts[output]?.blocks(func.dims(output))));
+    let output_rows = blocks.fold(max_rows, gcd);
     let fusion = Fusion { kernel: Kernel::Nest(nest), inputs, outputs, updated, node: id };
-    Ok(Single { fusion: Some(fusion), node: id, input_rows, output_rows: max_rows, max_rows })
+    Ok(Single { fusion: Some(fusion), node: id, input_rows, output_rows, max_rows })
 }
 
 fn share_rows(func: &Func, singles: Vec<Single>, target: &Target) -> Vec<Task> {

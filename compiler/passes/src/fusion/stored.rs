@@ -14,6 +14,7 @@ use super::access::{
     updates_in_place,
 };
 use crate::cost::scalar_cost;
+use crate::nest::Interleaved;
 use crate::{Claim, gcd};
 
 /// The most ops in one nest. A reduction counts as several, for its loops.
@@ -39,6 +40,7 @@ pub(super) struct Stored {
     pub required: ValueMap<bool>,
     /// The tasks that read each stored value, in order.
     pub reads: ValueMap<SmallVec<[Read; 2]>>,
+    pub layouts: ValueMap<Option<Interleaved>>,
     /// The nodes that become tasks, in order.
     pub roots: Vec<NodeId>,
     pub is_nest: Vec<bool>,
@@ -76,6 +78,7 @@ impl Stored {
             values: ValueMap::new(func, false),
             required: ValueMap::new(func, false),
             reads: ValueMap::new(func, SmallVec::new()),
+            layouts: ValueMap::new(func, None),
             roots: Vec::new(),
             is_nest: vec![false; nodes],
             size: vec![0; nodes],
@@ -143,7 +146,20 @@ impl Stored {
             reads.dedup_by(|read, kept| kept.absorb(read));
         }
         stored.roots.reverse();
+        for &root in stored.roots.iter().filter(|&&root| stored.is_nest[root]) {
+            let node = &func.nodes()[root];
+            for &value in node.results.iter().filter(|_| !updates_in_place(func, node)) {
+                stored.layouts[value] = stored.layout(func, value);
+            }
+        }
         stored
+    }
+
+    /// A value that only nests see may be interleaved, if each of them takes its tiny tensors one for one.
+    fn layout(&self, func: &Func, value: Value) -> Option<Interleaved> {
+        let dims = func.dims(value);
+        let layout = Interleaved::suited_to(dims).filter(|_| !self.required[value])?;
+        self.reads[value].iter().all(|read| read.rows.is_multiple_of(layout.items(dims))).then_some(layout)
     }
 
     fn require(&mut self, value: Value, reader: NodeId, places: &mut ValueMap<Places>) {

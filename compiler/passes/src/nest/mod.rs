@@ -5,6 +5,7 @@
 
 mod expr;
 mod index;
+mod layout;
 mod lower;
 mod reindex;
 mod schedule;
@@ -13,7 +14,8 @@ use std::sync::Arc;
 
 pub use expr::{Expr, ExprId, ExprIds, Exprs, Reduction, VarSet};
 pub use index::{Bound, Index};
-pub(crate) use lower::{copy, lower, lower_update};
+pub(crate) use layout::Interleaved;
+pub(crate) use lower::{Memory, copy, lower, lower_update};
 pub use schedule::{Schedule, Tile, Vector};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

@@ -6,32 +6,39 @@ mod reductions;
 
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
-use xlift_hlo::{DType, Dims, Func, Node, Op, Result, Value, ensure};
+use xlift_hlo::{DType, Dims, Func, Node, Op, Result, Value, ValueMap, ensure};
 
-use super::{Body, Expr, ExprId, ExprIds, Exprs, Index, Store, reindex::reindex};
+use super::{Body, Expr, ExprId, ExprIds, Exprs, Index, Interleaved, Store, reindex::reindex};
+
+/// What a nest needs to know about the values around it.
+#[derive(Clone, Copy)]
+pub struct Memory<'a> {
+    /// Whether a value is in memory already. All others are computed where they are needed.
+    pub is_input: &'a dyn Fn(Value) -> bool,
+    pub layouts: &'a ValueMap<Option<Interleaved>>,
+}
 
 /// A body that stores `outputs`, which have the same number of elements, and the values that it loads.
-/// `is_input` says which values are in memory already. All others are computed where they are needed.
-pub fn lower(func: &Func, outputs: &[Value], is_input: &dyn Fn(Value) -> bool) -> Result<(Body, Vec<Value>)> {
-    let mut lowering = Lowering::new(func, is_input);
+pub fn lower(func: &Func, outputs: &[Value], memory: Memory) -> Result<(Body, Vec<Value>)> {
+    let mut lowering = Lowering::new(func, memory);
     let dims = func.dims(outputs[0]);
     let (loops, coordinates) = lowering.new_loops(dims);
     let first = Position::new(coordinates, dims);
     let mut stores = Vec::new();
     for (pointer, &output) in outputs.iter().enumerate() {
         let at = lowering.reshape(&first, dims, func.dims(output));
-        stores.push(Store { pointer, value: lowering.element(output, &at), address: at.linear });
+        stores.push(Store {
+            pointer,
+            value: lowering.element(output, &at),
+            address: lowering.address(output, &at),
+        });
     }
     lowering.finish(Body { loops: loops.to_vec(), stores, ..Body::default() })
 }
 
 /// A body that applies a scatter or a dynamic update to outputs which hold its operands already.
-pub fn lower_update(
-    func: &Func,
-    node: &Node,
-    is_input: &dyn Fn(Value) -> bool,
-) -> Result<(Body, Vec<Value>)> {
-    let mut lowering = Lowering::new(func, is_input);
+pub fn lower_update(func: &Func, node: &Node, memory: Memory) -> Result<(Body, Vec<Value>)> {
+    let mut lowering = Lowering::new(func, memory);
     let body = match &node.op {
         Op::Scatter { dims, combiner } => lowering.scatter(node, dims, combiner),
         _ => lowering.update_slice(node),
@@ -73,7 +80,7 @@ impl Position {
 
 struct Lowering<'a> {
     func: &'a Func,
-    is_input: &'a dyn Fn(Value) -> bool,
+    memory: Memory<'a>,
     exprs: Exprs,
     inputs: FxHashMap<Value, usize>,
     /// Keyed by `depth` too, so that no reduction ends up inside one that shares its variables.
@@ -86,9 +93,9 @@ struct Lowering<'a> {
 }
 
 impl<'a> Lowering<'a> {
-    fn new(func: &'a Func, is_input: &'a dyn Fn(Value) -> bool) -> Self {
+    fn new(func: &'a Func, memory: Memory<'a>) -> Self {
         let (exprs, inputs, elements, reduction_loops) = Default::default();
-        Self { func, is_input, exprs, inputs, elements, depth: 0, reduction_loops }
+        Self { func, memory, exprs, inputs, elements, depth: 0, reduction_loops }
     }
 
     fn finish(self, body: Body) -> Result<(Body, Vec<Value>)> {
@@ -129,16 +136,23 @@ impl<'a> Lowering<'a> {
                 let bits = tensor.bits((position as usize).min(ty.count() - 1));
                 self.exprs.add(Expr::Const(bits as u64), ty.dtype)
             }
-            (Some(node), _) if !(self.is_input)(value) => self.compute(node, value, at),
+            (Some(node), _) if !(self.memory.is_input)(value) => self.compute(node, value, at),
             _ => {
                 let next = self.inputs.len();
                 let pointer = *self.inputs.entry(value).or_insert(next);
-                let address = fixed.map_or_else(|| at.linear.clone(), Index::from);
+                let address = if ty.count() == 1 { 0.into() } else { self.address(value, at) };
                 self.exprs.add(Expr::Load { pointer, address }, ty.dtype)
             }
         };
         self.elements.insert(key, element);
         element
+    }
+
+    fn address(&mut self, value: Value, at: &Position) -> Index {
+        match self.memory.layouts[value] {
+            Some(layout) => layout.address(&at.coordinates, self.func.dims(value), &mut self.exprs),
+            None => at.linear.clone(),
+        }
     }
 
     fn compute(&mut self, node: &Node, value: Value, at: &Position) -> ExprId {
@@ -166,7 +180,7 @@ impl<'a> Lowering<'a> {
 
     /// Applies a region that passed [`is_scalar_region`](crate::scalar_region::is_scalar_region).
     fn inline(&mut self, region: &Func, args: &[ExprId]) -> ExprIds {
-        let mut elements = xlift_hlo::ValueMap::new(region, args[0]);
+        let mut elements = ValueMap::new(region, args[0]);
         region.params().iter().zip(args).for_each(|(&param, &arg)| elements[param] = arg);
         for node in region.nodes() {
             let operands: ExprIds = node.operands.iter().map(|&operand| elements[operand]).collect();
