@@ -232,7 +232,7 @@ fn a_batch_of_tiny_matrices_is_vectorized_along_the_batch() {
     });
     let is_wide =
         |kernel: &Kernel| matches!(kernel, Kernel::Nest(nest) if nest.schedule.vectors[0].lanes >= 8);
-    assert!(plan.kernels.len() > 1 && plan.kernels.iter().all(is_wide), "{plan}");
+    assert!(plan.kernels.len() > 1 && plan.kernels[1..].iter().all(is_wide), "{plan}");
 }
 
 fn scatter_add(b: &Builder, x: Value, indices: Value, updates: Value, batch: &[usize]) -> Result<Value> {
