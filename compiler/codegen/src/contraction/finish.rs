@@ -1,7 +1,7 @@
 //! Runs the epilogue on finished sums, and stores its results.
 
 use xlift_hlo::Op;
-use xlift_passes::contraction::OUT;
+use xlift_passes::contraction::{Border, OUT};
 
 use super::access::{load_strided, store_strided};
 use super::indices::Span;
@@ -36,24 +36,44 @@ impl Nest<'_> {
         }
     }
 
-    /// Finishes a strip whose sums are in scratch memory.
-    pub(super) fn finish_strip(&self, block: &Block, strip: Span, sums: Value) {
+    /// Finishes rows whose sums are in scratch memory.
+    pub(super) fn finish_rows(&self, block: &Block, rows: Span) {
         let (b, width, lanes) = (self.b, self.schedule.tile_vectors, self.schedule.lanes);
         let ty = self.sum_elem().x(lanes);
         let first = b.mul(block.panels.start, width);
         let end = b.min(b.mul(block.panels.end, width), self.layout.vectors(lanes));
-        b.each(strip.start, strip.end, 1, |row| {
-            let sums = b.index(sums, b.sub(row, strip.start), self.scratch.sums_row);
-            let sums = b.sub(sums, b.mul(first, ty.bytes()));
-            b.each(first, end, 1, |vector| {
-                let at = |tensor: usize| {
-                    let row = b.add(block.pointers[tensor], self.offset(&self.layout.rows, row, tensor));
-                    b.add(row, self.vector_offset(vector, tensor))
-                };
-                let sum = b.load(ty, b.index(sums, vector, ty.bytes()));
-                self.finish(sum, &(OUT..block.pointers.len()).map(at).collect::<Vec<_>>());
+        let sums = b.sub(self.sums(block, rows), b.mul(first, ty.bytes()));
+        let finish = |row: Value, vector: Value| {
+            let at = |tensor: usize| {
+                let row = b.add(block.pointers[tensor], self.offset(&self.layout.rows, row, tensor));
+                b.add(row, self.vector_offset(vector, tensor))
+            };
+            let sums = b.index(sums, b.sub(row, rows.start), self.scratch.sums_row);
+            let sum = b.load(ty, b.index(sums, vector, ty.bytes()));
+            self.finish(sum, &(OUT..block.pointers.len()).map(at).collect::<Vec<_>>());
+        };
+        // The inner loop is the one that stays within the output's cache lines.
+        if self.layout.rows.last().is_some_and(|axis| axis.strides[OUT] == 1) {
+            b.each(first, end, 1, |vector| b.each(rows.start, rows.end, 1, |row| finish(row, vector)));
+        } else {
+            b.each(rows.start, rows.end, 1, |row| b.each(first, end, 1, |vector| finish(row, vector)));
+        }
+    }
+
+    pub(super) fn fill_border(&self, border: &Border, output: Value) {
+        let (b, dtype) = (self.b, border.fill.dtype());
+        let fill = element::constant(b, dtype, border.fill.bits(0) as u64);
+        for slab in &border.slabs {
+            let lanes = Some(self.schedule.full_lanes)
+                .filter(|&lanes| slab.length.is_multiple_of(lanes))
+                .unwrap_or(1);
+            b.each(0, slab.count, 1, |run| {
+                let first = b.index(output, b.add(b.mul(run, slab.stride), slab.start), dtype.bytes());
+                b.each(0, slab.length, lanes, |i| {
+                    element::store(b, dtype, b.index(first, i, dtype.bytes()), b.splat(fill, lanes), lanes);
+                });
             });
-        });
+        }
     }
 
     /// Finishes one vector, given its address in the output and in each extra.

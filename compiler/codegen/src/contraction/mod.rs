@@ -10,6 +10,7 @@ mod access;
 mod finish;
 mod indices;
 mod pack;
+mod prefetch;
 #[cfg(test)]
 mod tests;
 mod tile;
@@ -17,6 +18,7 @@ mod tile;
 use xlift_passes::contraction::{Contraction, Layout, OUT, Schedule, Scratch, WorkUnit, count};
 
 use self::indices::{DepthBlock, Span};
+use self::pack::Source;
 use crate::kernel::KernelCall;
 use crate::kir::{Builder, Value};
 
@@ -25,6 +27,10 @@ pub fn emit(kernel: &Contraction, call: &KernelCall, b: &Builder) {
     let nest = Nest { b, kernel, layout, schedule, scratch: kernel.scratch(), memory: call.scratch };
     let mut pointers = call.pointers.clone();
     pointers[OUT..].rotate_right(1);
+    if let Some(border) = &kernel.border {
+        b.when(b.eq(call.lo, 0), || nest.fill_border(border, pointers[OUT]));
+        pointers[OUT] = b.index(pointers[OUT], border.inside, layout.dtypes[OUT].bytes());
+    }
     nest.units(&pointers, call.lo, call.hi);
 }
 
@@ -115,38 +121,45 @@ impl Nest<'_> {
                 self.pack_panels(block, &depth);
             }
             self.each_span(block.rows, schedule.tile_rows, |strip| {
-                let sums = match blocks {
-                    1 => self.memory,
-                    _ => b.index(self.memory, b.sub(strip.start, block.rows.start), self.scratch.sums_row),
-                };
-                self.strip(block, &depth, strip, sums);
+                let lhs = self.strip_source(block, &depth, strip);
+                b.each(block.panels.start, block.panels.end, 1, |panel| {
+                    self.multiply(block, &depth, strip, &lhs, panel)
+                });
                 if !self.finishes_in_registers() {
-                    b.when(b.eq(index, blocks - 1), || self.finish_strip(block, strip, sums));
+                    b.when(b.eq(index, blocks - 1), || self.finish_rows(block, strip));
                 }
             });
         });
     }
 
-    /// Multiplies one strip by each panel, and adds the tiles to `sums`.
-    fn strip(&self, block: &Block, depth: &DepthBlock, strip: Span, sums: Value) {
-        let (b, schedule) = (self.b, self.schedule);
-        let lhs = self.strip_source(block, depth, strip);
-        b.each(block.panels.start, block.panels.end, 1, |panel| {
-            let mut tile = self.tile(depth, &lhs, &self.panel_source(block, depth, panel), panel);
-            if self.finishes_in_registers() {
-                return self.finish_tile(block, strip, panel, &tile);
-            }
-            let vector_bytes = tile[0].ty().bytes();
-            let first = b.index(sums, b.sub(panel, block.panels.start), schedule.tile_vectors * vector_bytes);
-            let address = |i: usize| {
-                let (row, vector) = (i / schedule.tile_vectors, i % schedule.tile_vectors);
-                b.add(first, row * self.scratch.sums_row + vector * vector_bytes)
-            };
-            // Each block's sum starts from zero, which keeps the rounding error of a long one small.
-            let add_earlier =
-                || tile.iter().enumerate().map(|(i, &x)| b.add(x, b.load(x.ty(), address(i)))).collect();
-            tile = b.if_(depth.index, add_earlier, || tile.clone());
-            tile.iter().enumerate().for_each(|(i, &sum)| b.store(address(i), sum));
-        });
+    /// Where the sums of some rows are kept. With one block of depth, every strip has the same place.
+    fn sums(&self, block: &Block, rows: Span) -> Value {
+        match self.schedule.cut.blocks(&self.layout.depth) {
+            1 => self.memory,
+            _ => self.b.index(self.memory, self.b.sub(rows.start, block.rows.start), self.scratch.sums_row),
+        }
+    }
+
+    /// Multiplies a strip by a panel, and adds the tile to the sums.
+    fn multiply(&self, block: &Block, depth: &DepthBlock, strip: Span, lhs: &Source, panel: Value) {
+        let (b, schedule, sums) = (self.b, self.schedule, self.sums(block, strip));
+        self.prefetch_epilogue(block, depth, strip, panel);
+        let (rhs, ahead) =
+            (self.panel_source(block, depth, panel), self.lookahead(block, depth, strip, panel));
+        let mut tile = self.tile(depth, [lhs, &rhs], panel, ahead);
+        if self.finishes_in_registers() {
+            return self.finish_tile(block, strip, panel, &tile);
+        }
+        let vector_bytes = tile[0].ty().bytes();
+        let first = b.index(sums, b.sub(panel, block.panels.start), schedule.tile_vectors * vector_bytes);
+        let address = |i: usize| {
+            let (row, vector) = (i / schedule.tile_vectors, i % schedule.tile_vectors);
+            b.add(first, row * self.scratch.sums_row + vector * vector_bytes)
+        };
+        // Each block's sum starts from zero, which keeps the rounding error of a long one small.
+        let add_earlier =
+            || tile.iter().enumerate().map(|(i, &x)| b.add(x, b.load(x.ty(), address(i)))).collect();
+        tile = b.if_(depth.index, add_earlier, || tile.clone());
+        tile.iter().enumerate().for_each(|(i, &sum)| b.store(address(i), sum));
     }
 }

@@ -1,6 +1,6 @@
 //! Says where a tile finds its operands, and copies them to scratch memory first if the schedule asks.
 
-use xlift_passes::contraction::{LHS, MAX_TILE_ROWS, RHS, StripPacking, count};
+use xlift_passes::contraction::{CACHE_LINE, LHS, MAX_TILE_ROWS, RHS, StripPacking, count};
 
 use super::indices::{DepthBlock, DepthLoop, Span};
 use super::{Block, Nest};
@@ -104,6 +104,8 @@ impl Nest<'_> {
                 let (from, step) =
                     (b.add(operand, self.offset(&self.layout.rows, first, LHS)), MAX_TILE_ROWS * word);
                 self.each_step(&loops, LHS, [from, packed], step, &|[from, to]| {
+                    // The strips that follow lie beside this one.
+                    b.prefetch(b.add(from, CACHE_LINE));
                     b.store(to, self.load_operand(LHS, from, 1, MAX_TILE_ROWS));
                 });
                 Source {

@@ -9,8 +9,8 @@ use crate::kir::{Ty, Unit};
 use crate::{Isa, Jit, contraction};
 use memmap2::MmapMut;
 use xlift_hlo::{
-    Builder, ConvDims, ConvLayout, DType, DotDims, Func, Op, Result, SliceDim, Tensor, Type, Value, ValueMap,
-    WindowDim, evaluate, evaluate_op,
+    Builder, ConvDims, ConvLayout, DType, DotDims, Func, Op, PadDim, Result, SliceDim, Tensor, Type, Value,
+    ValueMap, WindowDim, evaluate, evaluate_op,
 };
 use xlift_passes::contraction::{Contraction, claim, prepare};
 use xlift_passes::{Claim, Kernel, Target, Uses};
@@ -113,7 +113,7 @@ fn check(dice: &mut Dice, build: impl FnOnce(&Builder, &mut Dice) -> Result<Valu
     let isas = Isa::all_on_host();
     let isa = &isas[dice.below(2 * isas.len()).saturating_sub(isas.len())];
     // Tiny caches make small products take several blocks.
-    let tiny = Target { l1: 2 << 10, l2: 8 << 10, ..isa.target() };
+    let tiny = Target { l1: 2 << 10, l2: 4 << 10, ..isa.target() };
     let target = dice.pick(&[isa.target(), tiny]);
     let fixed = dice.below(4);
     let is_fixed = |value| {
@@ -193,7 +193,7 @@ fn operand(b: &Builder, dice: &mut Dice, dtype: DType, dims: &[usize]) -> Result
 fn epilogue(b: &Builder, dice: &mut Dice, mut x: Value) -> Result<Value> {
     for _ in 0..dice.below(4) {
         let ty = b.ty(x);
-        x = match dice.below(5) {
+        x = match dice.below(6) {
             // Narrow floats may keep more digits in a kernel than in the evaluator.
             _ if ty.rank() == 0 || ty.dtype.bits() < 32 => x,
             0 => b.transpose(x, &dice.permutation(ty.rank()))?,
@@ -204,6 +204,11 @@ fn epilogue(b: &Builder, dice: &mut Dice, mut x: Value) -> Result<Value> {
             }
             3 => {
                 b.select(operand(b, dice, DType::Bool, &ty.dims)?, x, operand(b, dice, ty.dtype, &ty.dims)?)?
+            }
+            4 => {
+                let mut pad =
+                    || PadDim { low: dice.below(4) as i64 / 3, high: dice.below(4) as i64 / 3, interior: 0 };
+                b.pad(x, b.scalar_like(x, 7), ty.dims.iter().map(|_| pad()))?
             }
             _ => b.convert(x, dice.pick(&[DType::F64, DType::F16, DType::I8]))?,
         };

@@ -6,25 +6,42 @@ use xlift_passes::contraction::{Form, LHS, RHS};
 use super::Nest;
 use super::indices::{DepthBlock, DepthLoop};
 use super::pack::Source;
-use crate::kir::Value;
+use super::prefetch::Lookahead;
+use crate::kir::{Mem, Value};
 
 /// An innermost loop is unrolled entirely if it has no more multiply-adds than this, as the taps along
 /// one row of a small window do.
 const MAX_UNROLLED: usize = 36;
 
-/// Runs the innermost loop from a byte offset in either operand, and returns the new sums.
-type Innermost<'a> = dyn Fn(DepthLoop, [Value; 2], &[Value]) -> Vec<Value> + 'a;
+/// A step of a block: its byte offset in either operand, and its number.
+type Position = [Value; 3];
+const NUMBER: usize = 2;
+
+/// Runs the innermost loop from a position, and returns the new sums.
+type Innermost<'a> = dyn Fn(DepthLoop, Position, &[Value]) -> Vec<Value> + 'a;
 
 impl Nest<'_> {
     /// One vector of sums for each vector of the panel, row after row.
-    pub(super) fn tile(&self, depth: &DepthBlock, lhs: &Source, rhs: &Source, panel: Value) -> Vec<Value> {
+    pub(super) fn tile(
+        &self,
+        depth: &DepthBlock,
+        sources: [&Source; 2],
+        panel: Value,
+        ahead: Option<Lookahead>,
+    ) -> Vec<Value> {
         match self.schedule.form {
-            Form::Outer | Form::Lanewise => self.outer_tile(depth, [lhs, rhs], panel),
-            Form::Inner => self.inner_tile(depth, [lhs, rhs]),
+            Form::Outer | Form::Lanewise => self.outer_tile(depth, sources, panel, ahead),
+            Form::Inner => self.inner_tile(depth, sources),
         }
     }
 
-    fn outer_tile(&self, depth: &DepthBlock, sources: [&Source; 2], panel: Value) -> Vec<Value> {
+    fn outer_tile(
+        &self,
+        depth: &DepthBlock,
+        sources: [&Source; 2],
+        panel: Value,
+        ahead: Option<Lookahead>,
+    ) -> Vec<Value> {
         let (b, schedule, strides) = (self.b, self.schedule, &self.layout.vector_axis().strides);
         let (width, lanes, copies) = (schedule.tile_vectors, schedule.lanes, schedule.copies);
         let size = schedule.tile_rows * width;
@@ -34,7 +51,7 @@ impl Nest<'_> {
             Some(_) => b.load(self.sum_elem().x(if operand == LHS { 1 } else { lanes }), address),
             None => self.load_operand(operand, address, strides[operand], lanes),
         };
-        let step = |offsets: [Value; 2], sums: &mut [Value]| {
+        let step = |offsets: Position, sums: &mut [Value]| {
             // Each operand is loaded at its first use, which takes the fewest registers.
             let mut vectors = Vec::new();
             for (&start, sums) in sources[LHS].starts.iter().zip(sums.chunks_mut(width)) {
@@ -51,21 +68,27 @@ impl Nest<'_> {
         };
 
         let zeros = vec![b.constant(self.sum_elem().x(lanes), 0); size * copies];
-        let sums = self.accumulate(&depth.loops, sources, [b.i64(0); 2], &zeros, &|inner, offsets, sums| {
+        let sums = self.accumulate(&depth.loops, sources, [b.i64(0); 3], &zeros, &|inner, offsets, sums| {
             let unroll = match inner.most {
                 trips if inner.least != trips => 1,
                 trips if trips * size <= MAX_UNROLLED => trips,
-                trips if copies == 1 && trips >= 32 && trips.is_multiple_of(2) => 2,
+                trips if copies == 1 && (trips >= 64 || (trips >= 8 && trips.is_multiple_of(2))) => 2,
                 _ => copies,
             };
-            b.for_(0, inner.trips, unroll, sums, |first, sums| {
+            let steps = |first: Value, count: usize, sums: &[Value]| {
                 let mut sums = sums.to_vec();
-                for i in 0..unroll {
+                for i in 0..count {
                     let offsets = self.advance(offsets, sources, inner, b.add(first, i));
+                    if let Some(ahead) = ahead.as_ref().filter(|ahead| i % ahead.period == 0) {
+                        ahead.prefetch(b, offsets[NUMBER]);
+                    }
                     step(offsets, &mut sums[i % copies * size..][..size]);
                 }
                 sums
-            })
+            };
+            let even = b.sub(inner.trips, inner.most % unroll);
+            let sums = b.for_(0, even, unroll, sums, |first, sums| steps(first, unroll, sums));
+            steps(even, inner.most % unroll, &sums)
         });
         (0..size).map(|i| self.total(sums.iter().copied().skip(i).step_by(size))).collect()
     }
@@ -74,9 +97,12 @@ impl Nest<'_> {
     fn inner_tile(&self, depth: &DepthBlock, sources: [&Source; 2]) -> Vec<Value> {
         let (b, columns, lanes) = (self.b, self.schedule.lanes, self.schedule.full_lanes);
         let (rows, apart) = (&sources[LHS].starts, self.bytes(RHS, self.layout.vector_axis().strides[RHS]));
-        let step = |offsets: [Value; 2], sums: &mut [Value], count: usize| {
-            let load =
-                |operand, start| self.load_contiguous(operand, b.add(start, offsets[operand]), lanes, count);
+        let step = |offsets: Position, sums: &mut [Value], count: usize| {
+            let load = |operand: usize, start| match (sources[operand].packed, b.add(start, offsets[operand]))
+            {
+                (Some(_), address) => b.load(Mem::new(self.sum_elem().x(lanes)).count(count), address),
+                (None, address) => self.load_contiguous(operand, address, lanes, count),
+            };
             let lhs: Vec<_> = rows.iter().map(|&row| load(LHS, row)).collect();
             for column in 0..columns {
                 let rhs = load(RHS, b.add(sources[RHS].starts[0], column as isize * apart));
@@ -86,7 +112,7 @@ impl Nest<'_> {
             }
         };
         let zeros = vec![b.constant(self.sum_elem().x(lanes), 0); rows.len() * columns];
-        let sums = self.accumulate(&depth.loops, sources, [b.i64(0); 2], &zeros, &|inner, offsets, sums| {
+        let sums = self.accumulate(&depth.loops, sources, [b.i64(0); 3], &zeros, &|inner, offsets, sums| {
             let even = inner.most / lanes * lanes;
             let mut sums = b.for_(0, even, lanes, sums, |first, sums| {
                 let mut sums = sums.to_vec();
@@ -113,7 +139,7 @@ impl Nest<'_> {
         &self,
         loops: &[DepthLoop],
         sources: [&Source; 2],
-        offsets: [Value; 2],
+        offsets: Position,
         sums: &[Value],
         innermost: &Innermost,
     ) -> Vec<Value> {
@@ -131,19 +157,13 @@ impl Nest<'_> {
         })
     }
 
-    fn advance(
-        &self,
-        offsets: [Value; 2],
-        sources: [&Source; 2],
-        along: DepthLoop,
-        steps: Value,
-    ) -> [Value; 2] {
-        [LHS, RHS].map(|operand| {
-            let stride = match sources[operand].packed {
+    fn advance(&self, offsets: Position, sources: [&Source; 2], along: DepthLoop, steps: Value) -> Position {
+        [LHS, RHS, NUMBER].map(|i| {
+            let stride = match sources.get(i).map_or(Some(1), |source| source.packed) {
                 Some(step) => (along.packed * step) as isize,
-                None => self.bytes(operand, along.strides[operand]),
+                None => self.bytes(i, along.strides[i]),
             };
-            self.b.add(offsets[operand], self.b.mul(steps, stride))
+            self.b.add(offsets[i], self.b.mul(steps, stride))
         })
     }
 

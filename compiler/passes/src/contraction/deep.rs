@@ -1,4 +1,4 @@
-//! Splits a deep sum with a small result into a batch of shallower ones, which threads can share.
+//! Splits a sum into a batch of shallower ones, where threads are better off dividing the depth.
 
 use xlift_hlo::{Binary, Builder, ConvDims, DType, Dims, DotDims, Op, Result, Type, Value};
 
@@ -7,9 +7,15 @@ use super::product::sum_type;
 /// A result with no more elements than this gives threads too little to divide.
 const SMALL_RESULT: usize = 64 * 64;
 
-/// The shortest part of a split sum, and the most parts.
+/// The shortest part of a deep sum, and the most parts.
 const MIN_PART: usize = 1024;
 const MAX_PARTS: usize = 32;
+
+/// A matrix of this size is likely to come from memory, where the order of reading it matters.
+const STREAMED_BYTES: usize = 512 << 10;
+
+/// A matrix that meets no more vectors than this is multiplied as fast as it can be read.
+const FEW_VECTORS: usize = 4;
 
 /// The number of products in each sum.
 pub(super) fn depth(op: &Op, rhs: &Type) -> usize {
@@ -20,29 +26,43 @@ pub(super) fn depth(op: &Op, rhs: &Type) -> usize {
     }
 }
 
-/// How many parts a sum should have at most, if its result is too small to divide among threads.
-pub(super) fn parts(op: &Op, rhs: &Type, result: &Type) -> Option<usize> {
-    let (depth, outputs) = (depth(op, rhs), result.count());
-    let is_deep = depth >= 4 * MIN_PART && depth >= 4 * outputs && depth.saturating_mul(outputs) >= 1 << 18;
-    (is_deep && (2..=SMALL_RESULT).contains(&outputs)).then(|| 1 << (depth / MIN_PART).min(MAX_PARTS).ilog2())
+/// The most parts that a sum should have, if it should be split.
+/// An operand is `in_place` if it will be read where it is, with its last dimension contiguous.
+pub(super) fn parts(op: &Op, operands: [&Type; 2], in_place: [bool; 2], result: &Type) -> Option<usize> {
+    let (depth, outputs) = (depth(op, operands[1]), result.count());
+    let is_deep = depth >= 4 * MIN_PART.max(outputs) && depth.saturating_mul(outputs) >= 1 << 18;
+    let most = if is_deep && (2..=SMALL_RESULT).contains(&outputs) {
+        depth / MIN_PART
+    } else {
+        // Threads that divide the rows of a matrix read it twice as fast as threads that divide each row.
+        let Op::Dot { dims, .. } = op else { return None };
+        let i = usize::from(operands[1].count() > operands[0].count());
+        let (matrix, vectors) = (operands[i], operands[1 - i].count() / depth);
+        let is_streamed = matrix.bytes() >= STREAMED_BYTES && vectors <= FEW_VECTORS && in_place[i];
+        let by_rows =
+            dims.lhs_batch.is_empty() && [&dims.lhs_contracting, &dims.rhs_contracting][i][..] == [0];
+        (is_streamed && by_rows && outputs > vectors).then(|| (depth / (64 * vectors)).min(MAX_PARTS / 2))?
+    };
+    (most >= 2).then(|| 1 << most.min(MAX_PARTS).ilog2())
 }
 
-/// Adds a contraction. A deep one becomes a batch of shallower ones, and their sum.
-pub(super) fn split_if_deep(b: &Builder, op: Op, [lhs, rhs]: [Value; 2]) -> Result<Value> {
-    let probe = Builder::new();
-    let whole = probe.op(op.clone(), &[lhs, rhs].map(|x| probe.param(b.ty(x))))?;
-    let ty = probe.ty(whole);
-    let (Some(most), Some(sum)) =
-        (parts(&op, &b.ty(rhs), &ty), sum_type(&probe.func(), &probe.func().nodes()[0]))
-    else {
-        return b.op(op, &[lhs, rhs]);
-    };
-    let total = match &op {
-        Op::Dot { dims, .. } => split_dot(b, dims, [lhs, rhs], most, sum)?,
-        Op::Convolution { dims, .. } => split_convolution(b, dims, [lhs, rhs], most, &ty.with_dtype(sum))?,
+/// Adds a contraction with this result, in parts if it should be split.
+pub(super) fn split_if_deep(
+    b: &Builder,
+    op: Op,
+    operands: [Value; 2],
+    in_place: [bool; 2],
+    result: &Type,
+) -> Result<Value> {
+    let types = operands.map(|x| b.ty(x));
+    let total = match (&op, parts(&op, types.each_ref(), in_place, result), sum_type(&op, types.each_ref())) {
+        (Op::Dot { dims, .. }, Some(most), Some(sum)) => split_dot(b, dims, operands, most, sum)?,
+        (Op::Convolution { dims, .. }, Some(most), Some(sum)) => {
+            split_convolution(b, dims, operands, most, sum)?
+        }
         _ => None,
     };
-    total.map_or_else(|| b.op(op, &[lhs, rhs]), |total| b.convert(total, ty.dtype))
+    total.map_or_else(|| b.op(op, &operands), |total| b.convert(total, result.dtype))
 }
 
 /// Divides dimension `d` into `parts` and the rest.
@@ -94,7 +114,7 @@ fn split_convolution(
     dims: &ConvDims,
     [input, kernel]: [Value; 2],
     most: usize,
-    result: &Type,
+    dtype: DType,
 ) -> Result<Option<Value>> {
     let (inputs, outputs) = (dims.kernel.feature, dims.kernel.batch);
     let mut shape = b.dims(kernel);
@@ -106,7 +126,7 @@ fn split_convolution(
     shape[outputs] *= parts;
     let kernel = b.reshape(b.transpose(unflatten(b, kernel, inputs, parts)?, &order)?, &shape)?;
     let grouped = ConvDims { feature_groups: parts, ..dims.clone() };
-    let partial = b.op(Op::Convolution { dims: grouped.into(), dtype: result.dtype }, &[input, kernel])?;
+    let partial = b.op(Op::Convolution { dims: grouped.into(), dtype }, &[input, kernel])?;
     b.reduce(Binary::Add, unflatten(b, partial, dims.output.feature, parts)?, &[dims.output.feature])
         .map(Some)
 }

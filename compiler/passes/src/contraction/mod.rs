@@ -4,6 +4,7 @@
 //! them, with the views before it and the elementwise ops after it, into a [`Contraction`].
 
 mod axes;
+mod border;
 mod deep;
 mod epilogue;
 mod layout;
@@ -17,11 +18,12 @@ mod windows;
 use xlift_hlo::{Func, NodeId, Region};
 
 pub use self::axes::{Axis, count};
+pub use self::border::Border;
 use self::epilogue::Epilogue;
 pub use self::layout::{Form, LHS, Layout, OUT, RHS};
 pub use self::prepare::prepare;
 use self::product::Product;
-pub use self::schedule::{Cut, MAX_TILE_ROWS, Schedule, StripPacking};
+pub use self::schedule::{CACHE_LINE, Cut, MAX_TILE_ROWS, Schedule, StripPacking};
 use self::view::Viewer;
 use crate::{Claim, Kernel, Target, Uses, Work};
 
@@ -37,6 +39,7 @@ pub struct Contraction {
     pub unit: WorkUnit,
     /// From a sum and an element of each extra to an element of the output.
     pub epilogue: Region,
+    pub border: Option<Border>,
     cycles: u64,
 }
 
@@ -88,16 +91,20 @@ struct Planned {
 fn plan(viewer: Viewer, uses: &Uses, target: &Target) -> Option<Planned> {
     let func = viewer.func;
     let product = Product::new(viewer).filter(Product::is_worth_tiling)?;
-    let epilogue = Epilogue::new(viewer, &product, uses)?;
+    let mut epilogue = Epilogue::new(viewer, &product, uses)?;
 
     let mut dtypes: Vec<_> = product.operands.iter().chain(&epilogue.extras).map(|x| x.dtype(func)).collect();
     dtypes.insert(OUT, func.ty(epilogue.output).dtype);
-    let (mut free, mut depth) = (epilogue.free.clone(), product.depth.clone());
-    let mut stride = 1;
-    for axis in free.iter_mut().rev() {
-        axis.strides.insert(OUT, stride);
-        stride *= axis.size as isize;
+    let dense = axes::line(func.ty(epilogue.output).count(), 1);
+    let (mut free, mut depth, mut border) = (axes::zip(&epilogue.free, &dense)?, product.depth.clone(), None);
+    if let Some((around, pad, inside)) = Border::around(func, epilogue.output, uses)
+        && !viewer.taken[pad]
+        && let Some(placed) = axes::zip(&epilogue.free, &inside)
+    {
+        (free, border, epilogue.output) = (placed, Some(around), func.nodes()[pad].results[0]);
+        epilogue.absorbed.push(pad);
     }
+    free.iter_mut().for_each(|axis| axis.strides[OUT..].rotate_right(1));
 
     let mut best: Option<(Layout, Schedule, f64, bool)> = None;
     for swapped in [false, true] {
@@ -113,9 +120,17 @@ fn plan(viewer: Viewer, uses: &Uses, target: &Target) -> Option<Planned> {
         free.iter_mut().chain(&mut depth).for_each(|axis| axis.strides.swap(LHS, RHS));
     }
     let (layout, schedule, cycles, swapped) = best?;
+    let (layout, schedule) = schedule.spread(&layout, target).unwrap_or((layout, schedule));
+
     let unit = work_unit(&layout, &schedule, cycles);
-    let kernel =
-        Contraction { layout, schedule, unit, epilogue: epilogue.region.clone(), cycles: cycles as u64 };
+    let kernel = Contraction {
+        layout,
+        schedule,
+        unit,
+        epilogue: epilogue.region.clone(),
+        border,
+        cycles: cycles as u64,
+    };
     Some(Planned { kernel, product, epilogue, swapped })
 }
 
@@ -162,8 +177,19 @@ impl Contraction {
             }
             WorkUnit::Panel => {
                 let panels = schedule.panels(layout);
-                let granule = (MIN_COLUMNS / (schedule.tile_vectors * schedule.lanes)).min(panels / 4);
-                (batch * rows.div_ceil(schedule.block_rows) * panels, granule.max(1))
+                let width = schedule.tile_vectors * schedule.lanes;
+                let columns = match schedule.cut.steps(&layout.depth) {
+                    // A shallow block is long rows, and cutting those short defeats the prefetcher.
+                    ..64 => 8 * MIN_COLUMNS,
+                    _ if schedule.pack_lhs.is_none() && rows <= MIN_ROWS / 2 => 0,
+                    _ => MIN_COLUMNS,
+                };
+                // Halving keeps the number of pieces even.
+                let granule = (1..)
+                    .map(|halvings| panels.div_ceil(1 << halvings))
+                    .find(|&n| n == 1 || n * width < 2 * columns);
+                let granule = granule.unwrap_or(1);
+                (batch * rows.div_ceil(schedule.block_rows) * panels, granule)
             }
         };
         let flops = 2.0 * self.sizes().iter().map(|&size| size as f64).product::<f64>();
@@ -205,7 +231,8 @@ impl Contraction {
     /// For a kernel from [`Self::by_rows`], whether each unit writes one contiguous piece of the output.
     pub fn writes_rows(&self) -> bool {
         let ([batch, rows, _, columns], units) = (self.sizes(), self.work().units);
-        units == 1 || self.piece_length(OUT) == Some(batch * rows * columns / units)
+        units == 1
+            || (self.border.is_none() && self.piece_length(OUT) == Some(batch * rows * columns / units))
     }
 
     /// For a kernel from [`Self::by_rows`], `n` if unit `r` reads only the bytes `r * n..(r + 1) * n` of an input.

@@ -5,7 +5,7 @@
 use xlift_hlo::{Builder, DType, Dims, Func, MAX_RANK, NodeId, Op, Result, Value, Values};
 
 use super::layout::{Form, RHS};
-use super::schedule::is_compact;
+use super::schedule::Locality;
 use super::view::Viewer;
 use super::{Planned, count, plan};
 use crate::{Target, Uses};
@@ -37,7 +37,9 @@ fn wants_panels(planned: &Planned, target: &Target) -> bool {
     match schedule.form {
         Form::Lanewise => false,
         Form::Outer => {
-            schedule.pack_rhs || !is_compact(layout, target) || layout.vector_axis().strides[RHS] != 1
+            schedule.pack_rhs
+                || Locality::of(layout, target) != Locality::Compact
+                || layout.vector_axis().strides[RHS] != 1
         }
         // Adding up lanes is cheap beside a long sum.
         Form::Inner => {

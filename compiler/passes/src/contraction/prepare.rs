@@ -7,7 +7,8 @@ use xlift_hlo::{Builder, Func, Node, Op, Result, Value};
 
 use super::deep::{depth, parts, split_if_deep};
 use super::prepack::pack_fixed;
-use super::product::sum_type;
+use super::product::{operand_types, sum_type};
+use super::view::Viewer;
 use super::windows::{has_padding, remove_padding};
 use crate::Target;
 
@@ -19,9 +20,18 @@ const MIN_PADDED_WORK: usize = 1024;
 /// Regions are left as they are.
 pub fn prepare(func: &Func, fixed: &dyn Fn(Value) -> bool, target: &Target) -> Result<Option<Func>> {
     let contractions = || func.nodes().iter().filter(|node| is_tileable(func, node));
+
     let is_half_fixed = |node: &Node| fixed(node.operands[0]) != fixed(node.operands[1]);
-    let is_deep =
-        |node: &Node| parts(&node.op, func.ty(node.operands[1]), func.ty(node.results[0])).is_some();
+    let taken = vec![false; func.nodes().len()];
+    let in_place = |node: &Node| {
+        let view = |x| Viewer { func, node: func.nodes().len(), taken: &taken }.view(x);
+        let is_contiguous = |x| view(x).axes.last().is_some_and(|axis| axis.strides[0] == 1);
+        [0, 1].map(|i| !fixed(node.operands[i]) && is_contiguous(node.operands[i]))
+    };
+    let is_deep = |node: &Node| {
+        let operands = [0, 1].map(|i| func.ty(node.operands[i]));
+        parts(&node.op, operands, in_place(node), func.ty(node.results[0])).is_some()
+    };
     if !contractions().any(|node| is_half_fixed(node) || is_padded(func, node) || is_deep(node)) {
         return Ok(None);
     }
@@ -38,7 +48,7 @@ pub fn prepare(func: &Func, fixed: &dyn Fn(Value) -> bool, target: &Target) -> R
         let first = b.func().nodes().len();
         let result = match &node.op {
             Op::Convolution { dims, .. } if is_padded(func, node) => remove_padding(&b, dims, operands, ty)?,
-            op => split_if_deep(&b, op.clone(), operands)?,
+            op => split_if_deep(&b, op.clone(), operands, in_place(node), ty)?,
         };
         if is_half_fixed(node) {
             let operand = usize::from(fixed(node.operands[1]));
@@ -55,8 +65,7 @@ pub fn prepare(func: &Func, fixed: &dyn Fn(Value) -> bool, target: &Target) -> R
 }
 
 fn is_tileable(func: &Func, node: &Node) -> bool {
-    sum_type(func, node).is_some()
-        && node.operands.iter().chain(&node.results).all(|&x| func.ty(x).count() > 0)
+    operand_types(func, node).is_some_and(|operands| sum_type(&node.op, operands).is_some())
 }
 
 fn is_padded(func: &Func, node: &Node) -> bool {

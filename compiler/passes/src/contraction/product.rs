@@ -3,7 +3,7 @@
 //! A convolution without padding is a dot whose left operand has overlapping axes, since a step of
 //! the output and a step of the window both move along one dimension of the input.
 
-use xlift_hlo::{ConvDims, DType, DotDims, Func, Node, Op};
+use xlift_hlo::{ConvDims, DType, DotDims, Func, Node, Op, Type};
 
 use super::axes::{self, Axis};
 use super::view::{View, Viewer, is_widening};
@@ -24,7 +24,7 @@ impl Product {
     pub fn new(viewer: Viewer) -> Option<Self> {
         let func = viewer.func;
         let node = &func.nodes()[viewer.node];
-        let sum = sum_type(func, node)?;
+        let sum = sum_type(&node.op, operand_types(func, node)?)?;
         let [lhs, rhs] = [0, 1].map(|i| viewer.view(node.operands[i]));
         let dense = |i: usize| View::dense(func, node.operands[i]);
         let from = |operands: [View; 2]| {
@@ -56,9 +56,16 @@ impl Product {
     }
 }
 
+/// The types of a node's operands, if it has two and neither they nor its results are empty.
+pub(super) fn operand_types<'a>(func: &'a Func, node: &Node) -> Option<[&'a Type; 2]> {
+    let operands: [_; 2] = node.operands[..].try_into().ok()?;
+    let is_full = operands.iter().chain(&node.results).all(|&x| !func.dims(x).contains(&0));
+    is_full.then(|| operands.map(|x| func.ty(x)))
+}
+
 /// The type in which a dot or a convolution adds its products, if vectors of it are fast.
-pub(super) fn sum_type(func: &Func, node: &Node) -> Option<DType> {
-    let (Op::Dot { dtype, .. } | Op::Convolution { dtype, .. }) = node.op else { return None };
+pub(super) fn sum_type(op: &Op, operands: [&Type; 2]) -> Option<DType> {
+    let (Op::Dot { dtype, .. } | Op::Convolution { dtype, .. }) = *op else { return None };
     let sum = match dtype {
         DType::F64 => DType::F64,
         _ if dtype.is_float() => DType::F32,
@@ -66,7 +73,7 @@ pub(super) fn sum_type(func: &Func, node: &Node) -> Option<DType> {
         _ => return None,
     };
     let fits = |from: DType| from == sum || is_widening(from, sum) || (from, sum) == (DType::U32, DType::I32);
-    node.operands.iter().all(|&operand| fits(func.ty(operand).dtype)).then_some(sum)
+    operands.iter().all(|operand| fits(operand.dtype)).then_some(sum)
 }
 
 type Dimensions = [Vec<Axis>];

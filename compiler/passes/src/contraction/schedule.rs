@@ -11,12 +11,14 @@ use crate::Target;
 /// Each row of a tile holds a pointer in a scalar register.
 pub const MAX_TILE_ROWS: usize = 8;
 const MAX_TILE_VECTORS: usize = 8;
-const CACHE_LINE: usize = 64;
+/// The most scratch memory for sums that wait for their next block.
+const MAX_SUMS_BYTES: usize = 1 << 20;
+pub const CACHE_LINE: usize = 64;
 
 /// Cycles before a multiply-add can use the result of another. Two start each cycle.
 const LATENCY: f64 = 5.0;
 
-/// Rows of an operand that a prefetcher follows at once.
+/// Places in an operand that a prefetcher follows at once.
 const STREAMS: usize = 8;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -35,6 +37,10 @@ pub struct Schedule {
     pub block_panels: usize,
     pub pack_lhs: Option<StripPacking>,
     pub pack_rhs: bool,
+    /// If tiles prefetch the right operand's next block, the stride of its steps.
+    pub lookahead: Option<isize>,
+    /// Whether tiles prefetch what their epilogue will read and write.
+    pub prefetch_epilogue: bool,
 }
 
 /// Divides the depth into blocks. A block has one position of each axis before `axis`, one of `parts`
@@ -95,7 +101,8 @@ impl Schedule {
         let depth = layout.inner_depth();
         let can_be_inner = !is_lanewise
             && depth.size >= full_lanes
-            && [LHS, RHS].into_iter().all(|operand| layout.is_contiguous(operand, depth.strides[operand]));
+            && layout.is_contiguous(RHS, depth.strides[RHS])
+            && (layout.is_contiguous(LHS, depth.strides[LHS]) || axes::count(&layout.depth) <= target.l1 / 8);
         let inner = widths.filter(|_| can_be_inner).map(|lanes| (Form::Inner, lanes, false));
 
         let mut best: Option<(Self, f64)> = None;
@@ -109,12 +116,42 @@ impl Schedule {
                     break;
                 };
                 let cycles = schedule.cycles(layout, target);
+
                 if best.as_ref().is_none_or(|best| cycles <= best.1) {
                     best = Some((schedule, cycles));
                 }
             }
         }
         best
+    }
+
+    /// Reorders the axis along which a tile reads several rows of a large right operand at once, so that
+    /// those rows lie far apart. Each then runs on into its neighbour, as one long stream for the prefetcher.
+    pub(super) fn spread(&self, layout: &Layout, target: &Target) -> Option<(Layout, Self)> {
+        let is_one_strip = axes::count(&layout.rows) <= self.tile_rows;
+        if axes::count(&layout.batch) * rhs_bytes(layout) < target.l2 / 2 || self.pack_rhs || !is_one_strip {
+            return None;
+        }
+        let mut spread = layout.clone();
+        let (axes, choices) = match self.form {
+            Form::Outer
+                if Locality::of(layout, target) == Locality::Streamed
+                    && self.pack_lhs != Some(StripPacking::AlongRows) =>
+            {
+                (&mut spread.depth, STREAMS / 2..=STREAMS)
+            }
+            Form::Inner if axes::count(&layout.depth) >= 128 => {
+                (&mut spread.columns, self.lanes..=self.lanes)
+            }
+            _ => return None,
+        };
+        let mut far = axes.pop()?;
+        let streams = choices.rev().find(|&streams| far.size.is_multiple_of(streams) && streams > 1)?;
+        let near = far.split_off(far.size / streams).filter(|near| near.size > 1)?;
+        axes.extend([near, far]);
+        let schedule =
+            Self::new(&spread, target, self.form, [self.lanes, self.full_lanes], self.tile_rows, false)?;
+        Some((spread, schedule))
     }
 
     /// Makes the tile as wide as the registers allow, then sizes the blocks to the caches.
@@ -144,14 +181,17 @@ impl Schedule {
         let panel_bytes = tile_vectors * lanes * word;
 
         let rows = axes::count(&layout.rows);
-        let streams = form != Form::Inner && !pack_rhs && !is_compact(layout, target);
+        let streams = form != Form::Inner && !pack_rhs && Locality::of(layout, target) == Locality::Streamed;
+        let strips = rows.div_ceil(tile_rows);
         let goal = match form {
             Form::Inner => axes::count(&layout.depth),
             _ if streams && rows == 1 => STREAMS,
+            _ if streams && strips == 2 => 4 * STREAMS,
             _ if streams => 2 * STREAMS,
-            _ => target.l1 / (16 * word),
+            _ => target.l1 / CACHE_LINE,
         };
         let cut = Cut::new(&layout.depth, goal);
+
         let most_panels = match streams {
             true => target.l1 / 2 / (rows.next_multiple_of(tile_rows) * panel_bytes),
             false => (target.l2 / 2 / cut.steps(&layout.depth)).min(target.l1 / 2 / tile_rows) / panel_bytes,
@@ -159,7 +199,7 @@ impl Schedule {
         let block_panels = panels.div_ceil(panels.div_ceil(most_panels.max(1)));
         let most_rows = match cut.blocks(&layout.depth) {
             1 => rows,
-            _ => (target.l2.min(1 << 20) / (block_panels * panel_bytes)).max(1),
+            _ => (MAX_SUMS_BYTES / (block_panels * panel_bytes)).max(1),
         };
         let block_rows = rows.div_ceil(rows.div_ceil(most_rows)).next_multiple_of(tile_rows);
 
@@ -170,7 +210,21 @@ impl Schedule {
                 && sums * copies + tile_vectors <= registers
                 && cut.inner_steps(&layout.depth).is_some_and(|steps| steps.is_multiple_of(copies))
         };
+
+        let pack_lhs = match form {
+            Form::Outer => strip_packing(layout, target, tile_rows, block_panels, cut),
+            Form::Inner if !layout.is_contiguous(LHS, layout.inner_depth().strides[LHS]) => {
+                Some(StripPacking::AlongDepth)
+            }
+            _ => None,
+        };
+        // With one or two strips the hardware keeps up, and with many a block's wait is shared thinly.
+        let waits = form == Form::Outer && (3..=64).contains(&strips) && rhs_bytes(layout) >= target.l2;
+        let results = [&layout.batch, &layout.rows, &layout.columns].map(|axes| axes::count(axes));
         Some(Self {
+            lookahead: step_stride(layout).filter(|_| waits),
+            prefetch_epilogue: form == Form::Outer
+                && results.iter().product::<usize>() * word >= target.l2 / 2,
             form,
             lanes,
             full_lanes,
@@ -180,7 +234,7 @@ impl Schedule {
             cut,
             block_rows,
             block_panels,
-            pack_lhs: (form == Form::Outer).then(|| strip_packing(layout, tile_rows, block_panels)).flatten(),
+            pack_lhs,
             pack_rhs,
         })
     }
@@ -210,7 +264,12 @@ impl Schedule {
 
         let tile = if form == Form::Inner {
             let sums = height * lanes as f64;
-            let [lhs, rhs] = [LHS, RHS].map(|i| load(i, layout.inner_depth().strides[i], self.full_lanes));
+            let rhs = load(RHS, layout.inner_depth().strides[RHS], self.full_lanes);
+            let lhs = if self.pack_lhs.is_some() {
+                0.5
+            } else {
+                load(LHS, layout.inner_depth().strides[LHS], self.full_lanes)
+            };
             let step = (sums * multiply).max(height * lhs + lanes as f64 * rhs).max(LATENCY);
             let run = layout.inner_depth().size;
             depth / run as f64 * run.div_ceil(self.full_lanes) as f64 * step + 3.0 * sums + 10.0
@@ -224,9 +283,15 @@ impl Schedule {
             let (sums, loads) = (height * width, height * lhs + width * rhs);
             // Loads also take issue slots, and those of panels come from L2.
             let step =
-                (sums * multiply).max(loads).max(LATENCY / self.copies as f64) + 0.05 * (loads + width);
-            let refetch = if self.pack_rhs || is_compact(layout, target) { 0.0 } else { 0.4 * width };
-            depth * (step + refetch) + blocks * (sums + 10.0)
+                (sums * multiply).max(loads).max(LATENCY / self.copies as f64) + 0.05 * (loads + width) + 0.3;
+            let refetch = match Locality::of(layout, target) {
+                Locality::Resident if !self.pack_rhs => 0.1 * width,
+                Locality::Streamed if !self.pack_rhs => 0.2 * width,
+                _ => 0.0,
+            };
+            // Each run of steps starts in new cache lines of the strip.
+            let runs = depth / layout.inner_depth().size as f64;
+            depth * (step + refetch) + runs * 1.5 * height + blocks * (sums + 10.0)
         };
 
         let mut packing = 0.0;
@@ -236,37 +301,75 @@ impl Schedule {
             packing += rows.div_ceil(self.block_rows) as f64 * panels * width * depth * vector + 30.0;
         }
         if self.pack_lhs.is_some() {
-            packing += (panels / self.block_panels as f64).ceil() * strips * depth * 2.0;
-        } else if form == Form::Outer && is_far(layout, LHS) {
+            let step = if form == Form::Inner { 1.5 * height } else { 2.0 };
+            packing += (panels / self.block_panels as f64).ceil() * strips * depth * step;
+        } else if form == Form::Outer && overflows_l1(layout, target, self.cut) {
             packing += (panels / self.block_panels as f64).ceil() * strips * depth * 4.0;
         }
         let strided = columns.strides[OUT..].iter().filter(|&&stride| stride != 0 && stride != 1).count();
-        let finish = 3.0 + 1.5 * (strided * lanes) as f64;
+        let finish = 3.0 + 2.5 * (strided * lanes) as f64;
         let each = strips * panels * tile + packing + (rows * layout.vectors(lanes)) as f64 * finish;
         axes::count(&layout.batch) as f64 * (each + 20.0)
     }
 }
 
-/// Whether each step of the sum lands in another cache line of an operand.
-fn is_far(layout: &Layout, operand: usize) -> bool {
-    layout.inner_depth().strides[operand].unsigned_abs() * layout.dtypes[operand].bytes() > CACHE_LINE
+/// The size of the right operand of one product.
+fn rhs_bytes(layout: &Layout) -> usize {
+    let elements =
+        (axes::count(&layout.columns) * axes::count(&layout.depth)) << usize::from(layout.pair.is_some());
+    elements * layout.dtypes[RHS].bytes()
 }
 
-/// Whether the panels of the right operand are as good in place as packed: their steps are close
-/// together, or the whole operand is small.
-pub(super) fn is_compact(layout: &Layout, target: &Target) -> bool {
-    let step = layout.inner_depth().strides[RHS].unsigned_abs() * layout.dtypes[RHS].bytes();
-    step <= 2 * CACHE_LINE || step * axes::count(&layout.depth) <= target.l1 / 2
+/// The one stride of all steps in the right operand, if that is contiguous along its columns.
+fn step_stride(layout: &Layout) -> Option<isize> {
+    let stride = layout.vector_axis().strides[RHS];
+    let steps = axes::merge(layout.depth.iter().map(|axis| Axis::new(axis.size, &[axis.strides[RHS]])));
+    axes::stride(&steps).filter(|_| stride == 1 || layout.is_contiguous(RHS, stride))
 }
 
-/// A strip is packed if several panels will use it, and either it must be widened or its steps are far apart.
-fn strip_packing(layout: &Layout, tile_rows: usize, panels: usize) -> Option<StripPacking> {
+/// Whether a strip in place would fall out of L1. Steps that are a large power of two apart use few of its sets.
+fn overflows_l1(layout: &Layout, target: &Target, cut: Cut) -> bool {
+    let step = layout.inner_depth().strides[LHS].unsigned_abs() * layout.dtypes[LHS].bytes();
+    let shadow = (1 << step.trailing_zeros().min(12)).max(CACHE_LINE);
+    step >= CACHE_LINE && cut.steps(&layout.depth) * shadow > target.l1 / 2
+}
+
+/// How the panels of the right operand lie where they are.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Locality {
+    /// As good as packed: their steps are close together, or the operand fits L1.
+    Compact,
+    /// Their steps are far apart, but all stay in L2.
+    Resident,
+    /// They can only be read quickly a few whole rows at a time.
+    Streamed,
+}
+
+impl Locality {
+    pub fn of(layout: &Layout, target: &Target) -> Self {
+        let step = layout.inner_depth().strides[RHS].unsigned_abs() * layout.dtypes[RHS].bytes();
+        match step * axes::count(&layout.depth) {
+            span if span <= target.l1 / 2 || step <= 2 * CACHE_LINE => Self::Compact,
+            span if span <= target.l2 / 2 => Self::Resident,
+            _ => Self::Streamed,
+        }
+    }
+}
+
+/// A strip is packed if several panels will use it, and either it must be widened or it would not stay in L1.
+fn strip_packing(
+    layout: &Layout,
+    target: &Target,
+    tile_rows: usize,
+    panels: usize,
+    cut: Cut,
+) -> Option<StripPacking> {
     let along_rows = matches!(&layout.rows[..], [axis] if axis.strides[LHS] == 1 && axis.size >= 8);
     if panels == 1 && (along_rows || !layout.needs_widening(LHS)) {
         None
     } else if along_rows
         && tile_rows > 1
-        && (layout.needs_widening(LHS) || (is_far(layout, LHS) && panels >= 4))
+        && (layout.needs_widening(LHS) || (overflows_l1(layout, target, cut) && panels >= 3))
     {
         Some(StripPacking::AlongRows)
     } else {

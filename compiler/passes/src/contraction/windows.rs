@@ -3,7 +3,7 @@
 //! Where the input is dilated, outputs fall into *phases* by which taps of the window meet real
 //! elements. Each phase is a small convolution of its own, so no inserted zero is ever multiplied.
 
-use xlift_hlo::{Builder, ConvDims, DType, Dims, Op, PadDim, Result, SliceDim, Type, Value, WindowDim};
+use xlift_hlo::{Builder, ConvDims, Dims, Op, PadDim, Result, SliceDim, Type, Value, WindowDim};
 
 use super::deep::split_if_deep;
 
@@ -103,14 +103,14 @@ impl Phases<'_> {
     /// The outputs that are in the `chosen` phases of the first spatial dimensions.
     fn interleave(&self, chosen: &mut Vec<Phase>) -> Result<Value> {
         let (b, level) = (self.b, chosen.len());
-        let Some(dimension) = self.spatial.get(level) else {
-            return self.convolve(chosen, self.result.dtype);
-        };
-        let d = self.dims.output.spatial[level];
         let mut dims = self.result.dims.clone();
         for (dimension, &d) in self.spatial.iter().zip(&self.dims.output.spatial).take(level + 1) {
             dims[d] = dimension.positions;
         }
+        let Some(dimension) = self.spatial.get(level) else {
+            return self.convolve(chosen, &self.result.with_dims(&dims));
+        };
+        let d = self.dims.output.spatial[level];
         let mut parts = Vec::new();
         for phase in &dimension.phases {
             chosen.extend(phase);
@@ -130,7 +130,7 @@ impl Phases<'_> {
         if dims[d] == self.result.dims[d] { Ok(whole) } else { b.slice_dim(whole, d, 0..self.result.dims[d]) }
     }
 
-    fn convolve(&self, phases: &[Phase], dtype: DType) -> Result<Value> {
+    fn convolve(&self, phases: &[Phase], result: &Type) -> Result<Value> {
         let b = self.b;
         let whole = |x: Value| b.dims(x).iter().map(|&size| SliceDim::from(0..size)).collect::<Vec<_>>();
         let (mut elements, mut taps, mut dims) = (whole(self.input), whole(self.kernel), self.dims.clone());
@@ -143,7 +143,13 @@ impl Phases<'_> {
         let slice =
             |x: Value, ranges: Vec<SliceDim>| if ranges == whole(x) { Ok(x) } else { b.slice(x, ranges) };
         let operands = [slice(self.input, elements)?, slice(self.kernel, taps)?];
-        split_if_deep(b, Op::Convolution { dims: dims.into(), dtype }, operands)
+        split_if_deep(
+            b,
+            Op::Convolution { dims: dims.into(), dtype: result.dtype },
+            operands,
+            [false; 2],
+            result,
+        )
     }
 }
 
