@@ -10,11 +10,12 @@ use xlift_codegen::kir::{FuncId, Unit};
 use xlift_codegen::{Isa, Jit};
 use xlift_hlo::{Bytes, Error, Func, Module, Origin, Result, Tensor, Type, ensure};
 use xlift_library::Prepared;
-use xlift_passes::plan::{Plan, Step};
+use xlift_passes::plan::{Packing, Plan, Slot, Step};
 
 use crate::crew::{Lease, parallel_for};
+use crate::guard::Guard;
 use crate::host::{Callbacks, Clock, Host, call_host, is_worth_sharing};
-use crate::memory::Block;
+use crate::memory::{Block, check_fits};
 use crate::{Options, pipeline};
 
 /// Native code. Any number of threads may run it at once.
@@ -46,13 +47,14 @@ pub struct KernelProfile {
 impl Executable {
     /// Compiles a module, sharded or not, to take and return whole tensors.
     pub fn compile(module: &Module, options: &Options) -> Result<Self> {
-        Self::compile_func(&*pipeline::unshard(module, options)?, options)
+        Self::compile_func(&pipeline::unshard(module, options)?, options)
     }
 
     /// Compiles a function that has no sharding ops.
     pub fn compile_func(func: &Func, options: &Options) -> Result<Self> {
         let isa = options.isa()?;
-        Self::from_plan(pipeline::plan(func, &isa.target(), options, &mut |_, _| {})?, isa, options)
+        let packing = if Guard::chosen()?.is_some() { Packing::Separate } else { Packing::Arena };
+        Self::from_plan(pipeline::plan(func, &isa.target(), packing, options, &mut |_, _| {})?, isa, options)
     }
 
     pub(crate) fn from_plan(plan: Plan, isa: Isa, options: &Options) -> Result<Self> {
@@ -145,6 +147,22 @@ impl Executable {
         Ok(steps.iter().zip(clock.steps).map(describe).collect())
     }
 
+    /// With guard pages, the temporaries, and copies that take the place of the arguments and constants.
+    fn guarded_blocks(&self, args: &[Tensor]) -> Result<Vec<(Slot, Block)>> {
+        if Guard::chosen()?.is_none() {
+            return Ok(Vec::new());
+        }
+        let copies = self.tensors(args).map(|(&slot, tensor)| Ok((slot, Block::copy_of(tensor.bytes())?)));
+        copies
+            .chain(self.plan.temporaries.iter().map(|&(slot, bytes)| Ok((slot, Block::new(bytes)?))))
+            .collect()
+    }
+
+    fn tensors<'a>(&'a self, args: &'a [Tensor]) -> impl Iterator<Item = (&'a Slot, &'a Tensor)> {
+        let constants = self.plan.constants.iter().map(|(slot, tensor)| (slot, tensor));
+        self.plan.params.iter().map(|(slot, _)| slot).zip(args).chain(constants)
+    }
+
     fn execute(
         &self,
         code: &Code,
@@ -162,8 +180,10 @@ impl Executable {
         for (k, (arg, ty)) in args.iter().zip(&self.params).enumerate() {
             ensure!(arg.ty() == ty, "argument {k} is {}, but the program was compiled for {ty}", arg.ty());
         }
+        check_fits(self.results.iter().map(Type::bytes).fold(self.working_bytes(), usize::saturating_add))?;
         let mut results: Vec<Block> = self.results.iter().map(|ty| Block::new(ty.bytes())).try_collect()?;
-        let mut memory = Block::new(self.working_bytes())?;
+        let mut memory = Block::new(self.working_bytes().next_multiple_of(64))?;
+        let mut guarded = self.guarded_blocks(args)?;
         let arena = memory.as_mut_ptr();
         let scratch = arena.wrapping_add(plan.arena_bytes);
         let frame = scratch.wrapping_add(plan.scratch_bytes * self.workers);
@@ -184,15 +204,10 @@ impl Executable {
             host: &raw mut host as usize,
             scratch: scratch as usize,
         };
-        let tensors = plan
-            .params
-            .iter()
-            .map(|(slot, _)| slot)
-            .zip(args)
-            .chain(plan.constants.iter().map(|(slot, t)| (slot, t)));
-        let pointers = (tensors.map(|(slot, tensor)| (slot, tensor.bytes().as_ptr().cast_mut())))
+        let pointers = (self.tensors(args).map(|(slot, tensor)| (slot, tensor.bytes().as_ptr().cast_mut())))
             .chain(plan.results.iter().zip(&mut results).map(|((slot, _), block)| (slot, block.as_mut_ptr())))
-            .chain([(&plan.arena, arena)]);
+            .chain([(&plan.arena, arena)])
+            .chain(guarded.iter_mut().map(|(slot, block)| (&*slot, block.as_mut_ptr())));
 
         // SAFETY: `working_bytes` left room for the frame at a multiple of 64 bytes. `code` was compiled from
         // `plan` and is still mapped. Each slot points to a live buffer of the type that the plan expects, as

@@ -36,6 +36,7 @@ mod crew;
 mod executable;
 pub mod explain;
 pub mod files;
+mod guard;
 mod host;
 mod library;
 mod memory;

@@ -1,10 +1,13 @@
 //! Memory for results and arenas. Large blocks are recycled, since fresh ones cost a page fault for each page.
 
+use std::fmt::Display;
 use std::sync::{LazyLock, Mutex, PoisonError};
 
 use memmap2::MmapMut;
 use rustc_hash::FxHashMap;
 use xlift_hlo::{Error, Result};
+
+use crate::guard::Guard;
 
 const ALIGNMENT: usize = 64;
 const HUGE_PAGE: usize = 2 << 20;
@@ -32,6 +35,8 @@ pub(crate) struct Block {
 enum Storage {
     Heap(Vec<Line>),
     Mapped(MmapMut),
+    /// With the offset of the bytes. They are aligned only as far as their length is.
+    Guarded(MmapMut, usize),
 }
 
 #[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
@@ -40,27 +45,55 @@ struct Line([u8; ALIGNMENT]);
 
 impl Block {
     pub fn new(len: usize) -> Result<Self> {
-        if len < MIN_MAPPED {
-            return Ok(Self {
-                storage: Storage::Heap(vec![Line([0; ALIGNMENT]); len.div_ceil(ALIGNMENT)]),
-                len,
-            });
-        }
-        let page = if len >= HUGE_PAGE / 2 { HUGE_PAGE } else { MIN_MAPPED };
-        let size = len.checked_next_multiple_of(page).unwrap_or(len);
-        let map = take_spare(size).map_or_else(|| map(size), Ok).map_err(|error| {
-            Error::new(format!("cannot get the {} MB of memory that the program needs: {error}", len >> 20))
-                .help("use smaller inputs or batches")
-        })?;
-        Ok(Self { storage: Storage::Mapped(map), len })
+        let storage = match Guard::chosen()? {
+            Some(guard) => guard.map(len).map(|(map, start)| Storage::Guarded(map, start)),
+            None if len < MIN_MAPPED => {
+                Ok(Storage::Heap(vec![Line([0; ALIGNMENT]); len.div_ceil(ALIGNMENT)]))
+            }
+            None => {
+                let size = len.next_multiple_of(if len >= HUGE_PAGE / 2 { HUGE_PAGE } else { MIN_MAPPED });
+                take_spare(size).map_or_else(|| map(size), Ok).map(Storage::Mapped)
+            }
+        };
+        Ok(Self { storage: storage.map_err(|error| too_large(len, error))?, len })
+    }
+
+    pub fn copy_of(bytes: &[u8]) -> Result<Self> {
+        let mut block = Self::new(bytes.len())?;
+        block.as_mut().copy_from_slice(bytes);
+        Ok(block)
     }
 
     pub fn as_mut_ptr(&mut self) -> *mut u8 {
+        self.as_mut().as_mut_ptr()
+    }
+
+    fn as_mut(&mut self) -> &mut [u8] {
         match &mut self.storage {
-            Storage::Heap(lines) => lines.as_mut_ptr().cast(),
-            Storage::Mapped(map) => map.as_mut_ptr(),
+            Storage::Heap(lines) => &mut bytemuck::cast_slice_mut(lines)[..self.len],
+            Storage::Mapped(map) => &mut map[..self.len],
+            Storage::Guarded(map, start) => &mut map[*start..][..self.len],
         }
     }
+}
+
+/// The kernel grants each of several blocks that do not fit together, and then kills the process that fills them.
+pub(crate) fn check_fits(bytes: usize) -> Result<()> {
+    #[allow(unsafe_code)]
+    // SAFETY: `sysconf` only reads settings.
+    static MACHINE: LazyLock<usize> = LazyLock::new(|| unsafe {
+        (libc::sysconf(libc::_SC_PHYS_PAGES) * libc::sysconf(libc::_SC_PAGESIZE)) as usize
+    });
+    if bytes <= *MACHINE {
+        Ok(())
+    } else {
+        Err(too_large(bytes, format_args!("the machine has {} MB", *MACHINE >> 20)))
+    }
+}
+
+fn too_large(bytes: usize, cause: impl Display) -> Error {
+    Error::new(format!("cannot get the {} MB of memory that the program needs: {cause}", bytes >> 20))
+        .help("use smaller inputs or batches")
 }
 
 fn take_spare(size: usize) -> Option<MmapMut> {
@@ -83,6 +116,7 @@ impl AsRef<[u8]> for Block {
         match &self.storage {
             Storage::Heap(lines) => &bytemuck::cast_slice(lines)[..self.len],
             Storage::Mapped(map) => &map[..self.len],
+            Storage::Guarded(map, start) => &map[*start..][..self.len],
         }
     }
 }

@@ -5,3 +5,4 @@ mod plans;
 mod random;
 mod regressions;
 mod sharded;
+mod threads;

@@ -4,7 +4,7 @@
 use xlift::Isa;
 use xlift_hlo::DType::{F32, I8, I32};
 use xlift_hlo::*;
-use xlift_passes::plan::{Loop, Plan, Run, Step};
+use xlift_passes::plan::{Loop, Packing, Plan, Run, Step};
 use xlift_passes::{Kernel, Target};
 use xlift_tests::run_compiled;
 
@@ -29,7 +29,7 @@ fn check<const N: usize, R: AsRef<[Value]>>(
     }
     let optimized =
         xlift_passes::optimize(&func, &TARGET, &|setup| evaluate(setup, &[]), &mut |_, _| {}).unwrap();
-    xlift_passes::plan::plan(&optimized, &TARGET).unwrap()
+    xlift_passes::plan::plan(&optimized, &TARGET, Packing::Arena).unwrap()
 }
 
 fn runs(steps: &[Step]) -> Vec<&Run> {

@@ -7,7 +7,7 @@ use xlift_hlo::{Func, NodeId, Op, Result, Value, ValueMap};
 use super::arena::{Lifetime, aligned, pack};
 use super::buffers::{BufferId, Buffers, Destination, Home, Transfer};
 use super::control::Nested;
-use super::{Operand, Place, Planner, Slot, Stage, Step};
+use super::{Operand, Packing, Place, Planner, Slot, Stage, Step};
 use crate::fusion::{Fusion, Group, Task, base, fuse, sliding_dim};
 use crate::lcm;
 
@@ -54,6 +54,13 @@ impl Planner<'_> {
         }
         pending.extend(buffers.deliver(results, end).into_iter().map(Pending::Copy));
 
+        if self.packing == Packing::Separate {
+            buffers.separate(|bytes| {
+                let slot = self.slot();
+                self.plan.temporaries.push((slot, bytes));
+                slot
+            });
+        }
         let arena = self.slot();
         let (places, arena_bytes) = buffers.places(arena);
         let place = |buffer: BufferId| places[buffer].expect("only a group's own kernels use its tiles");

@@ -146,6 +146,13 @@ impl<'a> Buffers<'a> {
         [early, late].concat()
     }
 
+    /// Moves each buffer of the arena to the slot that `allocate` gives for its size.
+    pub fn separate(&mut self, mut allocate: impl FnMut(usize) -> Slot) {
+        for buffer in self.all.iter_mut().filter(|buffer| buffer.home == Home::Arena) {
+            buffer.home = Home::At(allocate(buffer.lifetime.bytes).into());
+        }
+    }
+
     /// The place of each buffer that is not a tile, and the size of the arena.
     pub fn places(&self, arena: Slot) -> (Vec<Option<Place>>, usize) {
         let in_arena = |buffer: &Buffer| match buffer.home {

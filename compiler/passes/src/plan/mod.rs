@@ -54,6 +54,8 @@ pub struct Plan {
     pub constants: Vec<(Slot, Tensor)>,
     pub arena: Slot,
     pub arena_bytes: usize,
+    /// With [`Packing::Separate`], the slots and sizes of what the arena would hold. The caller sets these too.
+    pub temporaries: Vec<(Slot, usize)>,
     /// For each worker. Like `arena_bytes`, it is a multiple of 64.
     pub scratch_bytes: usize,
 }
@@ -159,10 +161,18 @@ pub enum Operand {
     },
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Packing {
+    /// Intermediates share one arena.
+    Arena,
+    /// Each has memory of its own, which a caller can put guard pages around.
+    Separate,
+}
+
 /// Plans a function that has been through [`optimize`](crate::optimize).
-pub fn plan(func: &Func, target: &Target) -> Result<Plan> {
+pub fn plan(func: &Func, target: &Target, packing: Packing) -> Result<Plan> {
     let (plan, kernels, constants, callees, aliases) = Default::default();
-    let mut planner = Planner { target, plan, kernels, constants, callees, aliases };
+    let mut planner = Planner { target, packing, plan, kernels, constants, callees, aliases };
     let (params, results) = (planner.slots(func.params().len()), planner.slots(func.results().len()));
     let destinations: Vec<_> = results.iter().map(|&slot| buffers::Destination::Own(slot.into())).collect();
     let main = planner.block(func, &params, &destinations)?;
@@ -178,6 +188,7 @@ pub fn plan(func: &Func, target: &Target) -> Result<Plan> {
 
 struct Planner<'a> {
     target: &'a Target,
+    packing: Packing,
     plan: Plan,
     kernels: FxHashMap<Kernel, usize>,
     constants: FxHashMap<Tensor, Slot>,

@@ -56,7 +56,13 @@ impl Library {
         interface::check_identifier(name)?;
         let isa = options.isa()?;
         let func = pipeline::unshard(&program.module, options)?;
-        let plan = pipeline::plan(&func, &isa.target(), options, &mut |_, _| {})?;
+        let plan = pipeline::plan(
+            &func,
+            &isa.target(),
+            xlift_passes::plan::Packing::Arena,
+            options,
+            &mut |_, _| {},
+        )?;
         let routines: Vec<_> = plan.host_calls.iter().map(descriptor).try_collect()?;
         let unit = Unit::new();
         let library = entry::Library { name, variables: &program.variables, routines: &routines };
