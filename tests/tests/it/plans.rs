@@ -235,6 +235,12 @@ fn a_batch_of_tiny_matrices_is_vectorized_along_the_batch() {
     assert!(plan.kernels.len() > 1 && plan.kernels[1..].iter().all(is_wide), "{plan}");
 }
 
+#[test]
+fn a_uniform_complex_result_keeps_both_parts() {
+    let ty = Type::new(DType::F64, &[3]);
+    check([], |b, []| Ok([b.complex(b.full(&ty, 2)?, b.full(&ty, 5)?)?]));
+}
+
 fn scatter_add(b: &Builder, x: Value, indices: Value, updates: Value, batch: &[usize]) -> Result<Value> {
     let last = Dims::from_slice(&[b.rank(x) - 1]);
     let (operand_batch, indices_batch) = (batch.into(), batch.into());

@@ -230,7 +230,8 @@ fn replace(value: Result<Value>) -> Result<Option<Values>> {
 /// Evaluates a node whose operands are small constants, and turns a constant of equal elements into a broadcast.
 fn fold(s: &mut Simplifier, op: &Op, operands: &[Value]) -> Result<Option<Values>> {
     match op {
-        Op::Constant(tensor) if !tensor.dims().is_empty() => {
+        // No kernel could broadcast a complex number.
+        Op::Constant(tensor) if !tensor.dims().is_empty() && !tensor.dtype().is_complex() => {
             let Some(scalar) = tensor.splat() else { return Ok(None) };
             let scalar = s.constant(scalar)?;
             return replace(s.spread(scalar, tensor.dims()));
