@@ -8,6 +8,9 @@ use crate::cost::scalar_cost;
 use crate::dce::extract;
 use crate::{Target, contraction};
 
+/// The most memory spent to save recomputing a value that is much larger than what it comes from.
+const MAX_EXPANDED_BYTES: usize = 16 << 20;
+
 /// Compiles and runs a function that has no parameters.
 pub type Precompute<'a> = &'a dyn Fn(&Func) -> Result<Vec<Tensor>>;
 
@@ -158,7 +161,7 @@ impl<'a> Fixed<'a> {
                 false
             }
             Op::Barrier => true,
-            _ => self.costly[result] || ty.count() <= 4 * source,
+            _ => ty.count() <= 4 * source || (self.costly[result] && ty.bytes() <= MAX_EXPANDED_BYTES),
         }
     }
 }

@@ -51,7 +51,7 @@ impl Block {
                 Ok(Storage::Heap(vec![Line([0; ALIGNMENT]); len.div_ceil(ALIGNMENT)]))
             }
             None => {
-                let size = len.next_multiple_of(if len >= HUGE_PAGE / 2 { HUGE_PAGE } else { MIN_MAPPED });
+                let size = len.next_multiple_of(if len >= HUGE_PAGE { HUGE_PAGE } else { MIN_MAPPED });
                 take_spare(size).map_or_else(|| map(size), Ok).map(Storage::Mapped)
             }
         };
