@@ -15,6 +15,7 @@ mod float;
 mod integer;
 mod memory;
 mod narrow_float;
+pub mod packed;
 mod region;
 
 pub use convert::convert;

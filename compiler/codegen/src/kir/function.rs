@@ -77,6 +77,18 @@ pub enum BinaryOp {
     DotPairs,
     /// The 64-bit product of the unsigned low halves of `I64` lanes.
     MulHalves,
+    /// Works on each byte of a vector of `I32`.
+    Bytes(ByteOp),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum ByteOp {
+    Add,
+    Sub,
+    UMin,
+    UMax,
+    /// Sets all bits of the bytes that are equal.
+    Eq,
 }
 
 impl BinaryOp {
@@ -85,6 +97,7 @@ impl BinaryOp {
         match self {
             Add | Mul | UMin | UMax | And | Or | Xor | SMulHigh | UMulHigh | DotPairs | MulHalves => true,
             Min | Max => !elem.is_float(),
+            Bytes(op) => op != ByteOp::Sub,
             Sub | Div | UDiv | Rem | URem | AndNot | Shl | UShr | SShr => false,
         }
     }

@@ -3,6 +3,7 @@
 
 mod access;
 mod loops;
+mod packed;
 mod reduce;
 mod transpose;
 
@@ -14,7 +15,7 @@ use xlift_passes::nest::{Body, Bound, Expr, ExprId, Exprs, Nest, Schedule, Store
 
 use crate::element;
 use crate::kernel::KernelCall;
-use crate::kir::{Builder, Value};
+use crate::kir::{Builder, Ty, Value};
 
 /// The first element of a buffer, in a register.
 pub type First = Option<(DType, Value)>;
@@ -37,6 +38,7 @@ pub fn emit(nest: &Nest, call: &KernelCall, known: &[First], b: &Builder) -> Vec
         ranges: vec![Cell::new((0, 0)); count],
         open: RefCell::default(),
         lanes: Cell::new(None),
+        can_pack: packed::can_pack(nest),
         known,
     };
     emitter.own_loops(0, None);
@@ -68,6 +70,8 @@ struct Emitter<'a> {
     /// The open variables, outermost first.
     open: RefCell<Vec<ExprId>>,
     lanes: Cell<Option<Lanes>>,
+    /// Whether whole vectors hold four elements in a lane.
+    can_pack: bool,
     known: &'a [First],
 }
 
@@ -106,8 +110,8 @@ impl Emitter<'_> {
         if let Some((guard, others)) = guards.split_first() {
             return self.b.when(self.holds(guard), || self.scoped(|| self.stores(others)));
         }
-        let values: SmallVec<[Value; 4]> =
-            self.body.stores.iter().map(|store| self.value(store.value)).collect();
+        let value = |id| self.packed().map_or_else(|| self.value(id), |ty| self.packed_value(id, ty));
+        let values: SmallVec<[Value; 4]> = self.body.stores.iter().map(|store| value(store.value)).collect();
         self.body.stores.iter().zip(values).for_each(|(store, value)| self.store(store, value));
     }
 
@@ -129,9 +133,6 @@ impl Emitter<'_> {
             Expr::Const(bits) => element::constant(b, dtype, *bits),
             Expr::Position(index) => self.positions(index, dtype),
             Expr::Load { pointer, address } => self.load(id, *pointer, address),
-            Expr::Apply(op, _) if wraps_late(*op, dtype) => {
-                element::convert(b, DType::I32, dtype, self.unwrapped(id))
-            }
             Expr::Apply(op, operands) => self.apply(*op, operands),
             Expr::Branch { bound, inside, outside } => self.branch(id, bound, [*inside, *outside]),
             Expr::Total(reduction, _) => {
@@ -147,6 +148,9 @@ impl Emitter<'_> {
     }
 
     fn apply(&self, op: Scalar, operands: &[ExprId]) -> Value {
+        if let Some(ty) = self.packed().filter(|_| operands.iter().any(|&id| self.lanes_of(id).is_some())) {
+            return self.apply_packed(op, operands, ty);
+        }
         let dtypes: SmallVec<[DType; 3]> =
             operands.iter().map(|&operand| self.exprs.dtype(operand)).collect();
         if let (Scalar::Binary(sum), true) = (op, element::contracts(op, dtypes[0])) {
@@ -167,18 +171,6 @@ impl Emitter<'_> {
         element::apply(self.b, op, &dtypes, &values)
     }
 
-    /// An `I32` whose low bits are the value of a narrow integer.
-    fn unwrapped(&self, id: ExprId) -> Value {
-        match &self.exprs[id] {
-            Expr::Apply(op, operands) if wraps_late(*op, self.exprs.dtype(id)) => {
-                let raw =
-                    |x: ExprId| if self.uses[x.index()] == 1 { self.unwrapped(x) } else { self.value(x) };
-                element::apply(self.b, *op, &[DType::I32; 2], &[raw(operands[0]), raw(operands[1])])
-            }
-            _ => self.value(id),
-        }
-    }
-
     /// The factors of a product that has only one use.
     fn factors(&self, id: ExprId) -> Option<[ExprId; 2]> {
         match &self.exprs[id] {
@@ -194,18 +186,13 @@ impl Emitter<'_> {
             Expr::Var { .. } => self.ranges[term.index()].get(),
             _ => self.exprs.term_range(term),
         };
+        let packed = self.lanes_of(id).and(self.packed());
+        let value = |side| packed.map_or_else(|| self.value(side), |ty| self.packed_value(side, ty));
         if let Some(holds) = bound.decide(range) {
-            return self.value(if holds { inside } else { outside });
+            return value(if holds { inside } else { outside });
         }
-        let lanes = self.lanes_of(id).map_or(1, |lanes| lanes.lanes);
-        let side = |side| self.scoped(|| vec![self.widen(self.value(side), lanes)]);
+        let lanes = packed.map_or(self.lanes_of(id).map_or(1, |lanes| lanes.lanes), Ty::lanes);
+        let side = |side| self.scoped(|| vec![self.widen(value(side), lanes)]);
         self.b.if_(self.holds(bound), || side(inside), || side(outside))[0]
     }
-}
-
-/// Whether the low bits of the result depend on those of the operands alone, so that a chain need wrap only once.
-fn wraps_late(op: Scalar, dtype: DType) -> bool {
-    dtype.is_integer()
-        && dtype.bits() < 32
-        && matches!(op, Scalar::Binary(Binary::Add | Binary::Sub | Binary::Mul))
 }

@@ -207,6 +207,6 @@ fn evaluate(op: BinaryOp, elem: Elem, a: u64, b: u64) -> Option<u64> {
         Shl => a << count,
         UShr => a >> count,
         SShr => (x >> count) as u64,
-        SMulHigh | UMulHigh | DotPairs | MulHalves => return None,
+        SMulHigh | UMulHigh | DotPairs | MulHalves | Bytes(_) => return None,
     })
 }

@@ -6,7 +6,7 @@ use cranelift_codegen::ir::immediates::{Ieee32, Ieee64};
 use cranelift_codegen::ir::{self, Endianness, InstBuilder, MemFlagsData, types};
 
 use super::{Translator, register_type};
-use crate::kir::{BinaryOp, Cond, Elem, Format, Inst, Mem, Op, Ty, UnaryOp, Value};
+use crate::kir::{BinaryOp, ByteOp, Cond, Elem, Format, Inst, Mem, Op, Ty, UnaryOp, Value};
 use crate::lower::Cpu;
 
 const UNCHECKED: MemFlagsData = MemFlagsData::new().with_notrap();
@@ -168,6 +168,18 @@ impl Translator<'_> {
                 let (low, high) =
                     (self.cursor.ins().imul(a_low, b_low), self.cursor.ins().imul(a_high, b_high));
                 self.cursor.ins().iadd_pairwise(low, high)
+            }
+            Bytes(op) => {
+                let [a, b] = [a, b].map(|words| self.cast(types::I8X16, words));
+                let ins = self.cursor.ins();
+                let bytes = match op {
+                    ByteOp::Add => ins.iadd(a, b),
+                    ByteOp::Sub => ins.isub(a, b),
+                    ByteOp::UMin => ins.umin(a, b),
+                    ByteOp::UMax => ins.umax(a, b),
+                    ByteOp::Eq => ins.icmp(IntCC::Equal, a, b),
+                };
+                self.cast(types::I32X4, bytes)
             }
             MulHalves => unreachable!("{op:?} is not legal for Cranelift"),
         }

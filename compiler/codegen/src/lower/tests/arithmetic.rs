@@ -60,6 +60,7 @@ pub fn binary(op: BinaryOp, elem: Elem, a: u64, b: u64) -> u64 {
         SMulHigh => (x * y) >> elem.bits(),
         UMulHigh => ((u128::from(a) * u128::from(b)) >> elem.bits()) as i128,
         DotPairs => half(a, 0) * half(b, 0) + half(a, 16) * half(b, 16),
+        Bytes(_) => unreachable!("scalars have no byte ops"),
         MulHalves => i128::from(a as u32) * i128::from(b as u32),
     };
     result as u64 & elem.ones()

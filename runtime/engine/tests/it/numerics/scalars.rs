@@ -1,6 +1,6 @@
 //! Every scalar op on every type agrees with the evaluator, exactly unless the op is an approximation.
 
-use xlift_hlo::{Binary, DType, Direction, Func, Op, Scalar, Tensor, Type, Unary, evaluate};
+use xlift_hlo::{Binary, DType, Direction, Func, Op, Scalar, SliceDim, Tensor, Type, Unary, evaluate};
 
 use super::{awkward_bits, compile_everywhere, func_of, noise, vector};
 
@@ -59,6 +59,44 @@ fn division_of_64_bit_integers_that_fit_a_float() {
         })
     });
     check([Binary::Div, Binary::Rem].map(Scalar::Binary), &[x, y]);
+}
+
+/// A kernel of nothing but such ops works on four bytes in a lane.
+#[test]
+fn ops_on_packed_bytes() {
+    use {Binary::*, DType::*};
+    for dtype in [Bool, I8, U8] {
+        let bytes = |side| {
+            Tensor::from_bits(Type::new(dtype, &[4, 499]), |i| {
+                u128::from(noise(2 * i + side) & 0xc3) % (1 << dtype.bits())
+            })
+        };
+        let args = [bytes(0), bytes(1)];
+        let comparisons = Direction::ALL.iter().map(|&direction| Scalar::Compare { direction, total: false });
+        check(comparisons.chain([Add, Sub, Max, Min, And, Or, Xor].map(Scalar::Binary)), &args);
+        let unary = [Unary::Neg, Unary::Not].map(Scalar::Unary);
+        check(unary.into_iter().chain([Bool, I8, U8].map(Scalar::Convert)), &args[..1]);
+        let func = func_of(&args, |b, x| {
+            let constant = |n: i64| b.full(args[0].ty(), n);
+            let shifted = b.slice_dim(b.pad_dim(x[0], b.scalar(dtype, 1), 1, 40, 0)?, 1, 0..499)?;
+            let column = b.broadcast(b.slice_dim(x[1], 1, 0..1)?, args[0].dims(), &[0, 1])?;
+            let mut results = vec![b.select(b.compare(Direction::Lt, x[0], column)?, shifted, x[1])?];
+            for (op, n) in [(Mul, 201), (Shl, 3), (Shl, 8), (ShrLogical, 1), (ShrLogical, 200)] {
+                results.extend(b.binary(op, x[0], constant(n)?).ok());
+            }
+            Ok(results)
+        });
+        compare(&func, &args);
+    }
+}
+
+#[test]
+fn elements_a_few_apart_load_as_vectors() {
+    for (dtype, stride) in [(DType::U8, 3), (DType::F32, 2), (DType::F32, 3), (DType::I64, 4)] {
+        let args = [Tensor::from_fn(Type::new(dtype, &[63 * stride + 1]), |i| i)];
+        let range = SliceDim { start: 0, limit: 63 * stride + 1, stride };
+        compare(&func_of(&args, |b, x| Ok(vec![b.slice(x[0], [range])?])), &args);
+    }
 }
 
 fn real_types() -> impl Iterator<Item = DType> {

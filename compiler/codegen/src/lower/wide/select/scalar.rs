@@ -142,7 +142,9 @@ impl Selector<'_> {
             URem => (op::DIV, Form::Double { result: RDX }),
             SMulHigh => (op::IMUL_WIDE, Form::Double { result: RDX }),
             UMulHigh => (op::MUL_WIDE, Form::Double { result: RDX }),
-            Min | Max | UMin | UMax | DotPairs | MulHalves => unreachable!("{op:?} is not legal for {ty}"),
+            Min | Max | UMin | UMax | DotPairs | MulHalves | Bytes(_) => {
+                unreachable!("{op:?} is not legal for {ty}")
+            }
         };
         self.pair(opcode.w(w), [a, b], ty.bytes(), op.commutes(ty.elem)).form(form)
     }

@@ -3,7 +3,7 @@
 use super::super::inst::{Form, Inst, Var};
 use super::super::opcode as op;
 use super::{Selector, is_general, is_long, register_bytes};
-use crate::kir::{self, BinaryOp, Cond, Elem, Op, Ty, UnaryOp, Value};
+use crate::kir::{self, BinaryOp, ByteOp, Cond, Elem, Op, Ty, UnaryOp, Value};
 
 /// How much of a memory operand an arithmetic instruction reads.
 fn span(ty: Ty) -> usize {
@@ -170,6 +170,11 @@ impl Selector<'_> {
             (SShr, _) => op::VPSRAV,
             (DotPairs, _) => op::VPMADDWD,
             (MulHalves, _) => op::VPMULUDQ,
+            (Bytes(ByteOp::Add), _) => op::VPADDB,
+            (Bytes(ByteOp::Sub), _) => op::VPSUBB,
+            (Bytes(ByteOp::UMin), _) => op::VPMINUB,
+            (Bytes(ByteOp::UMax), _) => op::VPMAXUB,
+            (Bytes(ByteOp::Eq), _) => op::VPCMPEQB,
             (UDiv | Rem | URem | SMulHigh | UMulHigh, _) => unreachable!("{op:?} is not legal for {ty}"),
         };
         let operands = if op == AndNot { [b, a] } else { [a, b] };
