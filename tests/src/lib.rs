@@ -1,6 +1,7 @@
 //! End-to-end and property tests of xlift.
 
 mod compiled;
+mod fence;
 mod random;
 
 pub use compiled::{check_random_program, run_compiled};

@@ -10,19 +10,26 @@ const MAX_DEPTH: usize = 2;
 impl Generator<'_> {
     /// A counted loop over some changing values, which may trade places, and one that stays.
     pub(super) fn repeat(&mut self, x: Item) -> Option<Item> {
-        let (b, trips) = (self.b, self.choose(&[0, 1, 2, 3, 3, 5]));
+        let (b, trips) = (self.b, self.choose(&[0, 1, 2, 3, 3, 9, 10]));
         let mut changing = self.companions(x)?;
         changing.retain(|item| item.facts.is_exact());
         let first = *changing.first()?;
         let (fixed, limit) = (self.recent(), self.input(Tensor::scalar(DType::I32, trips)));
-        let counter = Item { value: b.scalar(DType::I32, 0), facts: Facts::integers(5.0) };
+        let counter = Item { value: b.scalar(DType::I32, 0), facts: Facts::integers(10.0) };
         let unknown = |item: &Item| Item { facts: Facts::ANY.for_type(b.dtype(item.value)), ..*item };
         let state: Vec<_> = [counter, limit, fixed].into_iter().chain(changing.iter().map(unknown)).collect();
 
         let body = self.body(&state, |inner, params| {
             let mut next =
                 vec![inner.b.add(params[0], inner.b.scalar(DType::I32, 1)).ok()?, params[1], params[2]];
-            for &old in &changing {
+            for (&old, &param) in changing.iter().zip(&params[3..]) {
+                // Updating the state in place is what loops mostly do.
+                if inner.chance(0.4) {
+                    let update =
+                        inner.choose(&[Generator::update_slice, Generator::update_slice, Generator::scatter]);
+                    let updated = update(inner, Item { value: param, ..unknown(&old) });
+                    inner.items.extend(updated);
+                }
                 next.push(inner.latest(&b.ty(old.value))?);
             }
             Some(next)

@@ -102,7 +102,9 @@ impl<'a> Generator<'a> {
             (2, Self::top_k),
             (8, Self::dot),
             (4, Self::convolve),
-            (3, Self::repeat),
+            (3, Self::layer),
+            (3, Self::fold_pair),
+            (4, Self::repeat),
             (2, Self::branch),
             (1, Self::barrier),
         ];

@@ -77,7 +77,12 @@ impl Generator<'_> {
         if bare && binary != Add {
             facts = facts.or(Facts::ANY)?;
         }
-        let start = Item { value: b.scalar(dtype, binary.identity(dtype)?), facts };
+        let mut start = Item { value: b.scalar(dtype, binary.identity(dtype)?), facts };
+        // These may take their start any number of times.
+        if matches!(binary, Max | Min | And | Or) && self.chance(0.3) {
+            start = self.fresh(&Type::scalar(dtype));
+            facts = facts.or(start.facts)?;
+        }
         let combiner = if binary == Add && dtype.is_integer() && self.chance(0.2) {
             // `(1 + x)(1 + y) - 1` is associative, but no single op.
             b.region(vec![Type::scalar(dtype); 2], |b, v| {
@@ -87,6 +92,53 @@ impl Generator<'_> {
             b.combiner(binary, dtype)
         };
         self.add(op(combiner.ok()?), &[x, start], facts)
+    }
+
+    /// Reduces, scans or pools keys and a payload together.
+    pub(super) fn fold_pair(&mut self, x: Item) -> Option<Item> {
+        let (b, ty) = (self.b, self.ty(x));
+        let dtype = self.choose(&[DType::I8, DType::I32, DType::U32, DType::I64]);
+        let (y, dim) = (self.operand(&ty.with_dtype(dtype))?, self.below(ty.rank()));
+        let facts =
+            x.facts.reduced(Binary::Max, 0, ty.dtype)?.or(Facts::ANY).filter(|_| x.facts.is_comparable())?;
+        // A payload that goes with the largest key needs keys that have an order.
+        let linked = x.facts.finite && self.chance(0.5);
+        let combiner = b.region([ty.dtype, dtype, ty.dtype, dtype].map(Type::scalar), |b, v| {
+            let tied = b.select(b.eq(v[0], v[2])?, b.max(v[1], v[3])?, v[3])?;
+            Ok([
+                b.max(v[0], v[2])?,
+                if linked { b.select(b.gt(v[0], v[2])?, v[1], tied)? } else { b.add(v[1], v[3])? },
+            ])
+        });
+        let combiner = combiner.ok()?;
+        let op = match self.below(4) {
+            0 => Op::Scan { dim, reverse: self.chance(0.5), combiner },
+            1 => Op::ReduceWindow { window: self.window(&ty, true)?, combiner },
+            _ => Op::Reduce { dims: self.subset(ty.rank(), 0.5), combiner },
+        };
+        let start = |op: Binary, dtype| Some(b.scalar(dtype, op.identity(dtype)?));
+        let starts =
+            [start(Binary::Max, ty.dtype)?, start(if linked { Binary::Max } else { Binary::Add }, dtype)?];
+        let results = b.push(op, &[x.value, y.value, starts[0], starts[1]]).ok()?;
+        if b.ty(results[0]).count() <= self.recipe.elements && self.chance(0.5) {
+            self.items.push(Item { value: results[0], facts: facts.for_type(ty.dtype) });
+        }
+        Some(Item { value: results[1], facts: Facts::ANY.for_type(dtype) })
+    }
+
+    /// Contractions with what usually follows them, so that they get epilogues and share tiles.
+    pub(super) fn layer(&mut self, mut x: Item) -> Option<Item> {
+        for _ in 0..self.choose(&[1, 2, 2, 3]) {
+            x = if self.chance(0.7) { self.dot(x) } else { self.convolve(x) }?;
+            for _ in 0..self.below(4) {
+                x = Some(x).filter(|&x| self.ty(x).count() <= self.recipe.elements)?;
+                let steps =
+                    [Self::binary, Self::binary, Self::unary, Self::convert, Self::normalize, Self::reshape];
+                x = self.choose(&steps)(self, x).unwrap_or(x);
+            }
+            x = Some(x).filter(|&x| self.ty(x).count() <= self.recipe.elements)?;
+        }
+        Some(x)
     }
 
     pub(super) fn select_and_scatter(&mut self, x: Item) -> Option<Item> {
