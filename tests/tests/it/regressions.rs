@@ -1,6 +1,7 @@
 //! Programs that once failed, with their right answers.
 
 use xlift::{Isa, Tensor};
+use xlift_hlo::{Binary, Builder, DType, Func, Op, Type, evaluate};
 use xlift_tests::run_compiled;
 
 /// Runs the program on `args` with each instruction set, and compares its first result's numbers.
@@ -58,4 +59,40 @@ fn an_svd_without_vectors_may_declare_full_ones() {
       return %r#1 : tensor<1xf32>
     }";
     check(text, &[&[3., 4.]], &[5.]);
+}
+
+#[track_caller]
+fn check_against_evaluator(func: &Func) {
+    let args: Vec<_> = func.param_types().map(|ty| Tensor::from_fn(ty.clone(), |i| i)).collect();
+    for isa in Isa::all_on_host() {
+        assert_eq!(run_compiled(func, &args, &isa).unwrap(), evaluate(func, &args).unwrap(), "{isa:?}");
+    }
+}
+
+/// Each step nests the divisions of the one before it twice over.
+#[test]
+fn a_long_chain_of_shuffles_compiles() {
+    let shuffled = Builder::new().region([Type::new(DType::I32, &[35, 6])], |b, x| {
+        Ok([(0..150).try_fold(x[0], |x, _| b.reshape(b.transpose(x, &[1, 0])?, &[35, 6]))?])
+    });
+    check_against_evaluator(&shuffled.unwrap());
+}
+
+/// Inlining would double the code at each level, so the upper ones stay calls.
+#[test]
+fn functions_called_from_many_places_update_their_arguments() {
+    let types = [Type::new(DType::I32, &[9]), Type::new(DType::I32, &[9])];
+    let leaf = Builder::new().region(types.clone(), |b, v| {
+        let start = b.and(b.reduce(Binary::Add, v[1], &[0])?, b.scalar(DType::I32, 7))?;
+        let update = b.add(b.slice_dim(v[1], 0, 3..5)?, b.slice_dim(v[0], 0, 0..2)?)?;
+        Ok([b.dynamic_update_slice(v[0], update, &[start])?, b.xor(v[1], v[0])?])
+    });
+    let top = (0..11).try_fold(leaf.unwrap(), |callee, _| {
+        Builder::new().region(types.clone(), |b, v| {
+            let first = b.push(Op::Call(callee.clone()), v)?;
+            let second = b.push(Op::Call(callee), &[first[1], first[0]])?;
+            Ok([second[0], b.add(second[1], first[1])?])
+        })
+    });
+    check_against_evaluator(&top.unwrap());
 }

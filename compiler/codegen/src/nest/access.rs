@@ -48,12 +48,8 @@ impl Emitter<'_> {
         };
         varying.into_iter().fold(uniform, |sum, (term, step)| {
             let term = match &self.exprs[term] {
-                Expr::Div(inner, divisor) => {
-                    self.divide(Binary::Div, self.positions(inner, self.holding(inner, 1)), *divisor)
-                }
-                Expr::Mod(inner, divisor) => {
-                    self.divide(Binary::Rem, self.positions(inner, self.holding(inner, 1)), *divisor)
-                }
+                Expr::Div(inner, divisor) => self.divide_lanes(term, Binary::Div, inner, *divisor),
+                Expr::Mod(inner, divisor) => self.divide_lanes(term, Binary::Rem, inner, *divisor),
                 Expr::Dynamic { value, .. } => {
                     element::convert(b, self.exprs.dtype(*value), dtype, self.value(*value))
                 }
@@ -63,6 +59,15 @@ impl Emitter<'_> {
                 }
             };
             b.add(sum, b.mul(b.convert(term, elem), step))
+        })
+    }
+
+    /// A quotient or remainder that varies between lanes. Later ones are built on it, so it is remembered.
+    fn divide_lanes(&self, term: ExprId, op: Binary, index: &Index, divisor: i64) -> Value {
+        self.values[term.index()].get().unwrap_or_else(|| {
+            let value = self.divide(op, self.positions(index, self.holding(index, 1)), divisor);
+            self.define(term, value);
+            value
         })
     }
 

@@ -96,6 +96,8 @@ struct Entry {
     expr: Expr,
     dtype: DType,
     free: VarSet,
+    /// Of a quotient. Quotients nest and share terms, so finding it anew could take exponential time.
+    greatest: i64,
 }
 
 /// An arena in which operands precede their users.
@@ -131,7 +133,7 @@ impl Exprs {
     pub fn term_range(&self, term: ExprId) -> (i64, i64) {
         match &self[term] {
             Expr::Var { extent, .. } => (0, *extent as i64 - 1),
-            Expr::Div(index, divisor) => (0, self.range(index).1 / divisor),
+            Expr::Div(..) => (0, self.entries[term.index()].greatest),
             Expr::Mod(_, divisor) => (0, divisor - 1),
             Expr::Dynamic { max, .. } => (0, *max),
             element => unreachable!("{element:?} is not a term of an index"),
@@ -165,7 +167,9 @@ impl Exprs {
             if let Expr::Reduce(reduction) = &expr {
                 reduction.vars.iter().for_each(|&var| free &= !self.free(var));
             }
-            self.entries.push(Entry { expr, dtype, free });
+            let greatest =
+                if let Expr::Div(index, divisor) = &expr { self.range(index).1 / divisor } else { 0 };
+            self.entries.push(Entry { expr, dtype, free, greatest });
         }
         id
     }
