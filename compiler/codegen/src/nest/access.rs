@@ -125,17 +125,10 @@ impl Emitter<'_> {
         let loaded = match stride {
             1 => raw(first, lanes, count),
             -1 if count == lanes => b.reverse(raw(at(1 - lanes as i64), lanes, lanes)),
-            2..=4 if count == lanes && lanes * (stride as usize).next_power_of_two() <= 128 => {
-                // The last load starts early, so that it ends on the last element that is needed.
-                let (stride, last) = (stride as usize, stride as usize - 1);
-                let part =
-                    |k: usize| raw(at((k * lanes - if k == last { last } else { 0 }) as i64), lanes, lanes);
-                let [low, high] = match stride {
-                    2 => [part(0), part(1)],
-                    _ => [b.concat(part(0), part(1)), b.concat(part(2), part(last))],
-                };
-                let pick = |lane: usize| stride * lane + if stride * lane >= last * lanes { last } else { 0 };
-                b.shuffle_by(low, high, lanes, pick)
+            // The second load starts one element early, so that it ends on the last one that is needed.
+            2 if count == lanes => {
+                let picks = (0..lanes).map(|lane| 2 * lane + usize::from(2 * lane >= lanes)).collect_vec();
+                b.shuffle(raw(first, lanes, lanes), raw(at(lanes as i64 - 1), lanes, lanes), &picks)
             }
             _ => b.build(
                 &(0..lanes).map(|lane| raw(at(lane.min(count - 1) as i64 * stride), 1, 1)).collect_vec(),

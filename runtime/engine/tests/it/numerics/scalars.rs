@@ -91,7 +91,7 @@ fn ops_on_packed_bytes() {
 }
 
 #[test]
-fn elements_a_few_apart_load_as_vectors() {
+fn strided_loads_end_on_the_last_element() {
     for (dtype, stride) in [(DType::U8, 3), (DType::F32, 2), (DType::F32, 3), (DType::I64, 4)] {
         let args = [Tensor::from_fn(Type::new(dtype, &[63 * stride + 1]), |i| i)];
         let range = SliceDim { start: 0, limit: 63 * stride + 1, stride };
