@@ -1,7 +1,7 @@
 //! Times compiling each workload, running it, and running it in several shards.
 
 use criterion::{BenchmarkId, Criterion, criterion_group, criterion_main};
-use xlift::{Executable, Options};
+use xlift::{Executable, Operation, Options, Tensor};
 use xlift_benches::{Workload, workloads};
 
 fn programs(criterion: &mut Criterion) {
@@ -19,5 +19,13 @@ fn programs(criterion: &mut Criterion) {
     }
 }
 
-criterion_group!(benches, programs);
+/// The fixed cost of running one TensorFlow op.
+fn eager(criterion: &mut Criterion) {
+    let product = Operation::new("MatMul", 2, [], &Options::default()).unwrap();
+    let matrix = Tensor::from_slice(&[2, 2], &[1.0_f32, 2.0, 3.0, 4.0]).unwrap();
+    let inputs = [matrix.clone(), matrix];
+    criterion.bench_function("eager/matmul_2x2", |bencher| bencher.iter(|| product.run(&inputs).unwrap()));
+}
+
+criterion_group!(benches, programs, eager);
 criterion_main!(benches);

@@ -7,7 +7,7 @@ use itertools::Itertools;
 use xlift_hlo::{DType, Dims, Error, Result, Tensor};
 
 /// A `DataType` of TensorFlow, by its number.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct DataType(pub i32);
 
 /// Numbered from 1. The plain types come before the quantized ones that share their storage.

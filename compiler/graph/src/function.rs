@@ -8,7 +8,8 @@ use rustc_hash::FxHashMap;
 use xlift_hlo::{Error, Result, bail, ensure};
 
 use crate::attr::Callee;
-use crate::{Attrs, Graph, Node, NodeId, Output};
+use crate::format::proto::FunctionDef;
+use crate::{Attr, Attrs, Graph, Node, NodeId, Output};
 
 /// How deeply calls, loops and branches may nest.
 pub const MAX_NESTING: usize = 50;
@@ -138,15 +139,39 @@ type Deferred = LazyLock<Result<Function>, Box<dyn FnOnce() -> Result<Function> 
 
 /// Functions by name. Each is read when it is first called: a SavedModel holds many that never are.
 #[derive(Default)]
-pub struct Library(FxHashMap<String, Deferred>);
+pub struct Library {
+    functions: FxHashMap<String, Deferred>,
+    /// The functions as a GraphDef gave them, to write them out again.
+    pub(crate) sources: FxHashMap<String, Arc<FunctionDef>>,
+    parent: Option<Arc<Library>>,
+}
 
 impl Library {
     pub fn insert(&mut self, name: String, read: impl FnOnce() -> Result<Function> + Send + 'static) {
-        self.0.insert(name, LazyLock::new(Box::new(read)));
+        self.functions.insert(name, LazyLock::new(Box::new(read)));
+    }
+
+    pub(crate) fn extending(parent: Arc<Self>) -> Self {
+        Self { parent: Some(parent), ..Self::default() }
+    }
+
+    /// Adds a function under a name that no graph can have given one.
+    pub(crate) fn add(&mut self, function: Function) -> String {
+        let name = format!("({})", self.functions.len());
+        self.insert(name.clone(), move || Ok(function));
+        name
+    }
+
+    pub(crate) fn source(&self, name: &str) -> Option<&FunctionDef> {
+        self.sources.get(name).map(Arc::as_ref)
     }
 
     pub fn get(&self, name: &str) -> Result<&Function> {
-        let Some(function) = self.0.get(name) else { bail!("the function `{name}` is not defined") };
+        let function = match (self.functions.get(name), &self.parent) {
+            (Some(function), _) => function,
+            (None, Some(parent)) => return parent.get(name),
+            (None, None) => bail!("the function `{name}` is not defined"),
+        };
         function.as_ref().map_err(|error| error.clone().context(format!("in the function `{name}`")))
     }
 
@@ -197,13 +222,8 @@ fn expand(graph: &mut Graph, id: NodeId, library: &Library, has_frames: bool, de
     let gates = if has_frames { call.inputs.clone() } else { Vec::new() };
     let entry = (!gates.is_empty() || !call.controls.is_empty()).then(|| {
         let name = format!("{}/entry", call.name).into();
-        graph.push(Node {
-            name,
-            op: "IdentityN".into(),
-            inputs: gates,
-            attrs: Attrs::default(),
-            ..call.clone()
-        })
+        let attrs = call.attrs.get::<&Attr>("Tin").map(|types| ("T", types.clone())).into_iter().collect();
+        graph.push(Node { name, op: "IdentityN".into(), inputs: gates, attrs, ..call.clone() })
     });
     let base = graph.nodes.len();
     let place = |old: NodeId| base + old - callee.params;
@@ -211,10 +231,10 @@ fn expand(graph: &mut Graph, id: NodeId, library: &Library, has_frames: bool, de
         Some(&argument) => argument,
         None => Output { node: place(old.node), ..*old },
     };
-    let inherited = ["_XlaCompile", "_XlaScope"].map(|name| (name, call.attrs.get::<&crate::Attr>(name)));
+    let inherited = ["_XlaCompile", "_XlaScope"].map(|name| (name, call.attrs.get::<&Attr>(name)));
     for node in &callee.graph.nodes[callee.params..] {
         let is_first = node.sources().all(|source| source < callee.params);
-        let inherit = |attrs: Attrs, &(name, value): &(_, Option<&crate::Attr>)| match value {
+        let inherit = |attrs: Attrs, &(name, value): &(_, Option<&Attr>)| match value {
             Some(value) => attrs.with(name, value.clone()),
             None => attrs,
         };
@@ -229,6 +249,7 @@ fn expand(graph: &mut Graph, id: NodeId, library: &Library, has_frames: bool, de
     }
     let node = &mut graph.nodes[id];
     node.op = Arc::from("IdentityN");
+    node.attrs = call.attrs.get::<&Attr>("Tout").map(|types| ("T", types.clone())).into_iter().collect();
     node.inputs = callee.results.iter().map(output).collect();
     node.controls = callee.targets.iter().map(|&old| place(old)).chain(entry).collect();
     Ok(())

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use xlift_hlo::{Error, Origin, Result, Tensor};
 
 use crate::format::{self, Checkpoint};
-use crate::{Graph, Library, Shape};
+use crate::{DataType, Graph, Library, Shape};
 
 #[derive(Clone, Default)]
 pub struct Model {
@@ -29,6 +29,7 @@ pub struct Signature {
 #[derive(Clone, Debug, Default)]
 pub struct Binding {
     pub tensor: String,
+    pub dtype: DataType,
     pub shape: Shape,
 }
 

@@ -35,6 +35,10 @@ pub struct ProgramFlags {
     #[arg(long, value_name = "NAME", help_heading = "Tensors")]
     signature: Option<String>,
 
+    /// Let a graph's DumpTensor nodes write under this folder
+    #[arg(long, value_name = "FOLDER", help_heading = "Tensors")]
+    dump_dir: Option<PathBuf>,
+
     /// Which nodes of a graph to compile together [default: on]
     #[arg(long, value_parser = auto_jit(), help_heading = "Clustering")]
     auto_jit: Option<AutoJit>,
@@ -82,6 +86,7 @@ impl ProgramFlags {
             shards,
             mesh: self.mesh.clone(),
             input_shardings: self.shard.clone(),
+            dump_dir: self.dump_dir.clone(),
             clustering: ClusterOptions {
                 auto_jit: self.auto_jit,
                 cluster_ops: self.cluster_ops.clone(),

@@ -6,6 +6,7 @@ mod compile;
 mod explain;
 mod flags;
 mod output;
+mod quantize;
 mod ranks;
 mod run;
 mod scaling;
@@ -27,6 +28,8 @@ enum Verb {
     Explain(explain::Args),
     /// Write a program as a C library with a header, or as StableHLO
     Compile(Box<compile::Args>),
+    /// Quantize a TensorFlow model to int8, and see what each layer loses
+    Quantize(quantize::Args),
     /// Run self-checking StableHLO programs as compiled code
     Check(check::Args),
     /// Print a script that completes xlift's commands in a shell
@@ -48,6 +51,7 @@ fn main() -> ExitCode {
         Verb::Bench(args) => ranks::join(|ranks| bench::main(args, ranks)),
         Verb::Explain(args) => explain::main(args),
         Verb::Compile(args) => compile::main(*args),
+        Verb::Quantize(args) => quantize::main(args),
         Verb::Check(args) => match check::main(args) {
             Ok(status) => return status,
             Err(error) => Err(error),

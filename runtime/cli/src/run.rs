@@ -49,6 +49,7 @@ pub fn main(args: Args, ranks: Option<&dyn Ranks>) -> Result<()> {
             results.into_iter().try_for_each(|(name, tensor)| output::print(format!("{name}: {tensor:?}")))?
         }
     }
+    program.graph().map_or(Ok(()), |(session, _)| session.write_dumps())?;
     let checkpoint = program.graph().zip(args.save_checkpoint);
     checkpoint.map_or(Ok(()), |((session, _), prefix)| session.save_checkpoint(prefix))
 }

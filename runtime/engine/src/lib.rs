@@ -42,6 +42,7 @@ mod library;
 mod memory;
 mod options;
 mod pipeline;
+pub mod quantize;
 mod program;
 pub mod session;
 pub mod spread;

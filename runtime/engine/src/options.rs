@@ -25,6 +25,8 @@ pub struct Options {
     pub isa: Option<Isa>,
     /// How a TensorFlow graph is cut into clusters.
     pub clustering: ClusterOptions,
+    /// The folder that the `DumpTensor` nodes of a graph write under. With none, they do nothing.
+    pub dump_dir: Option<std::path::PathBuf>,
 }
 
 impl Options {

@@ -7,8 +7,8 @@ use itertools::Itertools;
 use xlift_hlo::{DType, Error, Result};
 
 use super::Policy;
-use super::deadness::{Condition, conditions};
 use super::order::Dag;
+use crate::deadness::{Condition, Conditions};
 use crate::frames::Frames;
 use crate::{Device, Graph, Node, NodeId, ops};
 
@@ -124,7 +124,7 @@ fn singletons<'a>(
     let scope = if policy.level_on { "_XlaInternalScope" } else { "_XlaScope" };
     // For each node, the writers among itself and all that leads to it.
     let mut upstream: Vec<Writers> = Vec::with_capacity(graph.nodes.len());
-    let nodes = graph.nodes.iter().zip(conditions(graph, frames)).enumerate();
+    let nodes = graph.nodes.iter().zip(Conditions::new(graph, frames).of).enumerate();
     let singleton = |(id, (node, condition)): (_, (&'a Node, _))| {
         let access = if policy.orders_variables { ops::access(node) } else { ops::Access::None };
         let earlier = node.sources().filter_map(|source| upstream.get(source).cloned()).reduce(union);

@@ -5,7 +5,7 @@
 
 mod candidates;
 pub(crate) mod categories;
-mod deadness;
+
 mod merge;
 mod options;
 mod order;

@@ -22,8 +22,10 @@ pub(crate) fn read_graph(def: proto::GraphDef) -> Result<Model> {
     let callable: Arc<Callable> = Arc::new(functions.iter().map(outputs_of).collect());
     let mut library = Library::default();
     for function in functions {
-        let callable = callable.clone();
-        library.insert(function.signature.name.clone(), move || read_function(function, &callable));
+        let (callable, function) = (callable.clone(), Arc::new(function));
+        library.sources.insert(function.signature.name.clone(), function.clone());
+        library
+            .insert(function.signature.name.clone(), move || read_function((*function).clone(), &callable));
     }
     let mut graph = Reader::new(&[], def.node, &callable)?.graph;
     if def.versions.is_some_and(|versions| versions.producer < SCALAR_PLACEHOLDERS) {
@@ -75,7 +77,7 @@ struct Reader<'a> {
 }
 
 impl<'a> Reader<'a> {
-    fn new(params: &'a [proto::Named], defs: Vec<proto::NodeDef>, callable: &'a Callable) -> Result<Self> {
+    fn new(params: &'a [proto::Argument], defs: Vec<proto::NodeDef>, callable: &'a Callable) -> Result<Self> {
         let mut graph = Graph::default();
         let params =
             params.iter().map(|p| (p.name.as_str(), graph.add(&p.name, "_Arg", &[], []).node)).collect();

@@ -128,9 +128,10 @@ impl<'a, 'd> Reader<'a, 'd> {
                 let sharded = self.add("XlaSharding", node);
                 self.values.insert(param, Output::first(sharded));
             }
-            signature
-                .inputs
-                .insert(name, Binding { tensor: self.graph.name(placeholder), shape: shape_of(ty) });
+            signature.inputs.insert(
+                name,
+                Binding { tensor: self.graph.name(placeholder), dtype: data_type(ty), shape: shape_of(ty) },
+            );
         }
         let (results, controls) = self.block(body, &[])?;
         for (i, result) in results.into_iter().enumerate() {
@@ -141,7 +142,7 @@ impl<'a, 'd> Reader<'a, 'd> {
                 ..Node::default()
             };
             let end = if controls.is_empty() { result } else { Output::first(self.add("result", node)) };
-            let binding = Binding { tensor: self.graph.name(end), shape: Shape(None) };
+            let binding = Binding { tensor: self.graph.name(end), ..Binding::default() };
             signature.outputs.insert(listed("outputs", i).unwrap_or_else(|| format!("out{i}")), binding);
         }
         Ok(signature)

@@ -9,6 +9,7 @@ mod saved_model;
 mod table;
 mod tensor;
 mod text;
+mod write;
 
 use std::path::Path;
 
@@ -20,7 +21,9 @@ pub(crate) use graph_def::read_graph;
 pub use mlir::is_tensorflow_mlir;
 pub(crate) use mlir::read_mlir;
 pub(crate) use saved_model::read_saved_model;
+pub(crate) use table::checksum;
 pub(crate) use text::parse_text;
+pub(crate) use write::{write_attrs, write_graph, write_node, write_tensor};
 
 pub(crate) fn read(path: &Path) -> Result<Vec<u8>> {
     std::fs::read(path).map_err(|error| unreadable(path, &error))

@@ -131,8 +131,14 @@ messages! {
     }
     OpDef {
         1 name: String = [string],
-        2 input_arg: Vec<Named> = [message, repeated],
-        3 output_arg: Vec<Named> = [message, repeated],
+        2 input_arg: Vec<Argument> = [message, repeated],
+        3 output_arg: Vec<Argument> = [message, repeated],
+        17 is_stateful: bool = [bool],
+        20 control_output: Vec<String> = [string, repeated],
+    }
+    Argument {
+        1 name: String = [string],
+        3 r#type: i32 = [int32],
     }
     StringEntry {
         1 key: String = [string],
@@ -168,6 +174,7 @@ messages! {
     }
     TensorInfo {
         1 name: String = [string],
+        2 dtype: i32 = [int32],
         3 tensor_shape: Option<Shape> = [message, optional],
     }
 
@@ -184,6 +191,11 @@ messages! {
         5 size: u64 = [uint64],
         6 crc32c: u32 = [fixed32],
         7 slices: Vec<Bytes> = [bytes = "bytes", repeated],
+    }
+
+    QuantizationUnit {
+        2 node_name: String = [string],
+        3 func_name: String = [string],
     }
 
     DotDimensions {

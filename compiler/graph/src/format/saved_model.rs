@@ -7,7 +7,7 @@ use xlift_hlo::{Result, bail};
 
 use super::{Checkpoint, proto, read_graph, read_message};
 use crate::variables::variable_name;
-use crate::{Attr, Binding, Function, Model, Shape, Signature};
+use crate::{Attr, Binding, DataType, Function, Model, Shape, Signature};
 
 /// `file` is the `saved_model.pb` in the model's folder.
 pub(crate) fn read_saved_model(file: &Path) -> Result<Model> {
@@ -38,6 +38,7 @@ pub(crate) fn read_saved_model(file: &Path) -> Result<Model> {
 fn bindings(entries: Vec<proto::TensorInfoEntry>) -> BTreeMap<String, Binding> {
     let binding = |info: proto::TensorInfo| Binding {
         shape: info.tensor_shape.as_ref().map(Shape::from).unwrap_or_default(),
+        dtype: DataType(info.dtype),
         tensor: info.name,
     };
     entries.into_iter().map(|entry| (entry.key, binding(entry.value))).collect()

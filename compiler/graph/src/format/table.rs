@@ -13,7 +13,7 @@ const MAX_KEY_BYTES: usize = 1 << 14;
 pub(super) type Table = BTreeMap<Vec<u8>, Vec<u8>>;
 
 /// A CRC-32C, scrambled so that data which holds checksums can itself be checked.
-pub(super) fn checksum(bytes: &[u8]) -> u32 {
+pub(crate) fn checksum(bytes: &[u8]) -> u32 {
     crc32c::crc32c(bytes).rotate_right(15).wrapping_add(0xa282_ead8)
 }
 

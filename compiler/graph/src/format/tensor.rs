@@ -61,3 +61,25 @@ fn listed_bits(proto: &proto::Tensor, dtype: DType) -> Vec<u128> {
         _ => each(&proto.int_val, |x| Number::from(x).to_bits(dtype)),
     }
 }
+
+/// Lists the one value of a tensor that repeats it.
+pub(super) fn write_splat(scalar: &Tensor, dims: &[usize]) -> proto::Tensor {
+    let dtype = scalar.dtype();
+    let mut proto =
+        proto::Tensor { dtype: DataType::from(dtype).0, tensor_shape: dims.into(), ..Default::default() };
+    let (bits, z) = (scalar.bits(0), scalar.get(0).to_complex());
+    match dtype {
+        DType::F32 => proto.float_val.push(z.re as f32),
+        DType::F64 => proto.double_val.push(z.re),
+        DType::C64 => proto.scomplex_val.extend([z.re as f32, z.im as f32]),
+        DType::C128 => proto.dcomplex_val.extend([z.re, z.im]),
+        DType::F16 | DType::BF16 => proto.half_val.push(bits as i32),
+        DType::Bool => proto.bool_val.push(bits != 0),
+        DType::I64 => proto.int64_val.push(bits as i64),
+        DType::U32 => proto.uint32_val.push(bits as u32),
+        DType::U64 => proto.uint64_val.push(bits as u64),
+        _ if dtype.is_float() => proto.float8_val = vec![bits as u8].into(),
+        _ => proto.int_val.push(z.re as i32),
+    }
+    proto
+}

@@ -79,6 +79,23 @@ pub fn lower(
     })
 }
 
+/// The value of a result of a few nodes that need nothing but each other.
+pub(crate) fn evaluate(graph: &Graph, nodes: &[NodeId], output: Output) -> Result<Tensor> {
+    let (library, variables) = Default::default();
+    let probe = |func, _| Ok(xlift_hlo::evaluate(&func, &[])?.remove(0));
+    let lowered = lower(
+        graph,
+        nodes,
+        &[],
+        &[output],
+        Environment { library: &library, variables: &variables, probe: &probe },
+    )?;
+    match lowered.outputs[0].tensor()? {
+        Place::Constant(tensor) => Ok(tensor.clone()),
+        _ => probe(lowered.module.main, Vec::new()),
+    }
+}
+
 /// Lowers whatever `body` adds to the outermost scope.
 pub(crate) fn lower_with(
     environment: Environment<'_>,

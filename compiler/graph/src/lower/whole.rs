@@ -6,8 +6,9 @@ use itertools::Itertools;
 use xlift_hlo::{Builder, Error, Module, Result, Tensor, Type, Value, ensure};
 
 use super::{Environment, Place, Source, lower_with};
+use crate::functionalize::functionalize;
 use crate::variables::variable_name;
-use crate::{DataType, Datum, Library, Node, Selection, Shape, Variables};
+use crate::{DataType, Datum, Dump, Library, Node, Selection, Shape, Variables};
 
 /// The variables that the module writes follow its inputs and, in the same order, its outputs. Any other
 /// variable is a constant.
@@ -24,20 +25,21 @@ pub fn lower_whole(
     selection: &Selection,
     types: &[Type],
     exposed: &[String],
-    library: &Library,
+    library: &Arc<Library>,
     variables: &Variables,
 ) -> Result<WholeModule> {
     let Selection { function, inputs, outputs } = selection;
     ensure!(types.len() == inputs.len(), "the model takes {} inputs, not {}", inputs.len(), types.len());
     inputs.iter().zip(types).try_for_each(|(input, ty)| input.check(ty))?;
+    let (function, library) = &functionalize(function, library)?;
     let probe = |_, _| {
         Err(Error::new("a shape depends on the values of the inputs, so the graph is not one static program")
             .help("make that input a constant, or run the model instead of compiling it ahead of time"))
     };
     // A variable with no saved value can still be the caller's to fill, if its type is declared.
     let assumed = variables.fork();
-    assumed.write(function.graph.nodes.iter().filter_map(|node| unsaved(node, variables)));
-    let lowered = lower_with(Environment { library, variables: &assumed, probe: &probe }, |scope| {
+    assumed.write(selection.function.graph.nodes.iter().filter_map(|node| unsaved(node, variables)));
+    let mut lowered = lower_with(Environment { library, variables: &assumed, probe: &probe }, |scope| {
         let args =
             types.iter().enumerate().map(|(i, ty)| Datum::Tensor(scope.source(Source::Input(i), ty.clone())));
         let results = scope.call(function, args.collect())?;
@@ -51,6 +53,7 @@ pub fn lower_whole(
         results.into_iter().map(read).collect()
     })?;
 
+    lowered.writes.retain(|write| Dump::from_variable(&write.0).is_none());
     let (b, main, view) = (Builder::new(), &lowered.module.main, variables.view());
     let written_type = |place: &Place| match place {
         Place::Result(i) => main.ty(main.results()[*i]).clone(),

@@ -187,6 +187,15 @@ fn set(c: &Call<'_>, mut list: List, indices: Value, items: Value, grows: bool) 
     Ok(List { length: list.length, grows: list.grows, ..holding(c, new)? })
 }
 
+/// Adds the inputs, element by element.
+pub(super) fn total(c: &Call<'_>) -> Result<Datum<Value>> {
+    let add = |sum: List, i| match (sum.buffer, list_at(c, i)?) {
+        (None, next) => Ok(next),
+        (Some(x), next) => Ok(List { buffer: Some(next.buffer.map_or(Ok(x), |y| c.add(x, y))?), ..sum }),
+    };
+    (1..c.inputs.len()).try_fold(list_at(c, 0)?, add).map(|sum| Datum::List(sum.into()))
+}
+
 fn resized(c: &Call<'_>, list: List, capacity: usize) -> Result<List> {
     let extra = capacity.min(1 << 56) as i64 - list.capacity as i64;
     let pad = |buffer| {

@@ -4,7 +4,8 @@ use std::f64::consts::SQRT_2;
 
 use xlift_hlo::{Binary, DType, Expr, Result, Unary, Value, ensure};
 
-use super::{OpDef, one};
+use super::{OpDef, Single, any, one};
+use crate::Datum;
 use crate::lower::Call;
 
 const SELU_SCALE: f64 = 1.050_700_987_355_480_5;
@@ -67,7 +68,7 @@ pub(super) const OPS: &[OpDef] = &[
     }),
     // Arithmetic.
     one("Add AddV2", |c| c.pointwise(|[x, y]| x + y)),
-    one("AddN AccumulateNV2", |c| (1..c.inputs.len()).try_fold(c.arg(0)?, |sum, i| c.add(sum, c.arg(i)?))),
+    any("AddN AccumulateNV2", Single, |c| Ok(vec![total(c)?])),
     one("Sub", |c| c.pointwise(|[x, y]| x - y)),
     one("Mul", |c| c.pointwise(|[x, y]| x * y)),
     one("Div RealDiv TruncateDiv", |c| match divide(c, |[x, y]| x / y)? {
@@ -118,6 +119,16 @@ pub(super) const OPS: &[OpDef] = &[
         let [condition, x, y] = c.args()?;
         c.select(if c.rank(condition) == 1 { c.along(condition, 0, x)? } else { condition }, x, y)
     }),
+    one("FakeQuantWithMinMaxArgs", |c| {
+        fake_quantize(
+            c,
+            c.scalar(DType::F32, c.attr_or("min", -6_f32)?),
+            c.scalar(DType::F32, c.attr_or("max", 6_f32)?),
+        )
+    }),
+    one("FakeQuantWithMinMaxVars FakeQuantWithMinMaxVarsPerChannel", |c| {
+        fake_quantize(c, c.arg(1)?, c.arg(2)?)
+    }),
     // Activations.
     one("Sigmoid", |c| c.logistic(c.arg(0)?)),
     one("Relu", |c| c.pointwise(|[x]| x.max(0))),
@@ -145,6 +156,14 @@ pub(super) const OPS: &[OpDef] = &[
 ];
 
 type Formula2 = fn([Expr<'_>; 2]) -> Expr<'_>;
+
+/// The gradient of a loop adds lists too.
+fn total(c: &Call<'_>) -> Result<Datum<Value>> {
+    match c.input(0)? {
+        Datum::List(_) => super::lists::total(c),
+        _ => (1..c.inputs.len()).try_fold(c.arg(0)?, |sum, i| c.add(sum, c.arg(i)?)).map(Datum::Tensor),
+    }
+}
 
 fn round(c: &Call<'_>, op: Unary) -> Result<Value> {
     let x = c.arg(0)?;
@@ -195,6 +214,19 @@ fn leak(c: &Call<'_>, value: Value, x: Value) -> Result<Value> {
     let alpha = c.attr_or("alpha", c.attr_or("leakyrelu_alpha", 0.2_f32)?)?;
     ensure!(c.dtype(x).is_float(), "the input must hold floats, not {}", c.dtype(x));
     c.formula([value, x], |[value, x]| x.gt(0).select(value, value * alpha))
+}
+
+/// Rounds to the nearest of evenly spaced levels, which are shifted so that one of them is zero.
+fn fake_quantize(c: &Call<'_>, low: Value, high: Value) -> Result<Value> {
+    let bits = c.attr_or("num_bits", 8_usize)?;
+    ensure!((2..=16).contains(&bits), "num_bits must be from 2 to 16, not {bits}");
+    let steps = (1_i32 << bits) - 1 - i32::from(c.flag("narrow_range"));
+    c.formula(c.broadcast_together([c.arg(0)?, low, high])?, |[x, low, high]| {
+        let scale = (high - low) / steps;
+        let start = -((-low / scale).max(0).min(steps) + 0.5).floor() * scale;
+        let level = ((x - start) / scale + 0.5).floor().max(0).min(steps);
+        (low.eq(0) & high.eq(0)).select(0, level * scale + start)
+    })
 }
 
 fn from_result(c: &Call<'_>, formula: Formula2) -> Result<Value> {

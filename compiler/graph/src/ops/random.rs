@@ -25,6 +25,7 @@ pub(super) const OPS: &[OpDef] = &[
     one("RandomUniformInt StatelessRandomUniformInt StatelessRandomUniformIntV2", bounded_integers),
     one("Multinomial StatelessMultinomial", categorical),
     one("RandomShuffle", shuffle),
+    one("StatelessRandomGammaV2 StatelessRandomGammaV3", gamma),
     many("StatelessRandomGetKeyCounter", Named("key counter"), key_and_counter),
     many("StatelessRandomGetKeyCounterAlg", Named("key counter alg"), key_and_counter),
     one("StatelessRandomGetAlg", |c| Ok(c.scalar(DType::I32, PHILOX))),
@@ -67,7 +68,7 @@ impl Stream {
     fn of(c: &Call<'_>, seed: usize, count: usize) -> Result<Self> {
         if !c.node.op.starts_with("Stateless") {
             return Self::stateful(c, count);
-        } else if !c.node.op.ends_with("V2") {
+        } else if c.inputs.len() < seed + 3 || !c.node.op.ends_with(['2', '3']) {
             return Self::scrambled(c, c.arg(seed)?);
         }
         ensure!([PHILOX, AUTOMATIC].contains(&c.int(seed + 2)?), "only the Philox algorithm is supported");
@@ -236,4 +237,62 @@ fn shuffle(c: &Call<'_>) -> Result<Value> {
     let keys = draw(c, Stream::of(c, 1, rows)?, &ty, integers)?;
     let less = c.region([DType::U64; 4].map(Type::scalar), |b, args| Ok([b.lt(args[0], args[1])?]))?;
     take(c, x, c.push(Op::Sort { dim: 0, less }, &[keys, c.iota(ty, 0)?])?[1], 0, 0)
+}
+
+/// Marsaglia and Tsang's rejection method. Every element has a stream of its own, and all try again together
+/// until each has accepted a candidate.
+fn gamma(c: &Call<'_>) -> Result<Value> {
+    let (dims, given) = (c.sizes(0)?, c.arg(c.inputs.len().max(3) - 1)?);
+    let alpha = c.broadcast_to(c.convert(given, DType::F64)?, &dims)?;
+    let (count, alphas) = (c.ty(alpha).count(), c.ty(given).count().max(1));
+    let places = c.reshape(c.positions(DType::U64, &[count], 0)?, &dims)?;
+    let offsets = c.formula([places], |[i]| (i % alphas * (count / alphas) + i / alphas) * RESERVED)?;
+    let start = Stream::of(c, 1, count)?.skip(c, offsets)?;
+    // A block gives two numbers. The second is used first, and the other is kept: NaN means that none is.
+    let none = c.full(&c.ty(alpha), f64::NAN)?;
+    let state =
+        [start.key, start.low, start.high, alpha, none, none, none, c.formula([alpha], |[a]| a.gt(0))?];
+
+    let scope = c.nested();
+    let [key, low, high, a, mut spare_normal, mut spare_uniform, sample, active] =
+        state.map(|x| scope.varying(c.ty(x)));
+    let (b, mut stream) = (&Call { scope: &scope, ..*c }, Stream { key, low, high });
+    let mut next = |spare: &mut Value, is_normal: bool, wanted: Value| {
+        let words = stream.block(b)?;
+        let pair = if is_normal {
+            gaussians(b, words, DType::F64)?
+        } else {
+            stack(b, &fractions(b, words, DType::F64)?, dims.len())?
+        };
+        let (old, refills) =
+            (*spare, b.formula([wanted, *spare], |[wanted, spare]| wanted & spare.is_nan())?);
+        let kept = b.formula([wanted, old], |[wanted, old]| wanted.select(f64::NAN, old))?;
+        *spare = b.select(refills, pick(b, pair, dims.len(), 0)?, kept)?;
+        stream = stream.skip(b, b.convert(refills, DType::U64)?)?;
+        b.select(refills, pick(b, pair, dims.len(), 1)?, old)
+    };
+    let d = b.formula([a], |[a]| a.lt(1).select(a + 2.0 / 3.0, a - 1.0 / 3.0))?;
+    let x = next(&mut spare_normal, true, b.formula([active, a], |[active, a]| active & a.ne(1))?)?;
+    let root = b.formula([x, d], |[x, d]| 1.0 / 3.0 / d.sqrt() * x + 1)?;
+    let tries = b.formula([active, a, root], |[active, a, root]| active & (a.eq(1) | root.gt(0)))?;
+    let (u, v) = (next(&mut spare_uniform, false, tries)?, b.formula([root], |[root]| root * root * root)?);
+    let accepts = b.formula([tries, a, x, u, v, d], |[tries, a, x, u, v, d]| {
+        tries & (a.eq(1) | u.log().lt(x * x * 0.5 + d * (1.0 - v + v.log())) | a.is_infinite())
+    })?;
+    let boost = next(&mut spare_uniform, false, b.formula([accepts, a], |[accepts, a]| accepts & a.lt(1))?)?;
+    let sample =
+        b.formula([accepts, a, u, v, d, boost, sample], |[accepts, a, u, v, d, boost, sample]| {
+            accepts.select(
+                a.eq(1).select(-(-u).log1p(), a.lt(1).select(d * v * boost.pow(1.0 / a), d * v)),
+                sample,
+            )
+        })?;
+    let active = b.formula([active, accepts], |[active, accepts]| active & !accepts)?;
+    let body =
+        scope.close(&[key, stream.low, stream.high, a, spare_normal, spare_uniform, sample, active]).func;
+
+    let any_active = |b: &xlift_hlo::Builder, state: &[Value]| {
+        b.reduce(Binary::Or, state[7], &(0..dims.len()).collect_vec())
+    };
+    c.convert(c.while_loop(&state, any_active, |b, state| b.inline(&body, state))?[6], c.dtype(given))
 }

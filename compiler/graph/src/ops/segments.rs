@@ -26,6 +26,7 @@ pub(super) const OPS: &[OpDef] = &[
         "SparseSegmentSumWithNumSegments SparseSegmentMeanWithNumSegments SparseSegmentSqrtNWithNumSegments",
         |c| sparse(c, c.size(3)?),
     ),
+    one("SparseSegmentSumGrad SparseSegmentMeanGrad SparseSegmentSqrtNGrad", sparse_gradient),
     one("Bincount DenseBincount", count_bins),
     one("Where", positions_of_truth).data_dependent(),
     many("Unique", Named("y idx"), |c| Ok(unique(c)?.into())).data_dependent(),
@@ -104,6 +105,18 @@ fn reduce_segments(c: &Call<'_>, x: Value, ids: Value, count: usize) -> Result<V
 
 fn sparse(c: &Call<'_>, count: usize) -> Result<Value> {
     reduce_segments(c, super::indexing::gather(c, c.arg(0)?, 0)?, c.arg(2)?, count)
+}
+
+fn sparse_gradient(c: &Call<'_>) -> Result<Value> {
+    let [gradient, indices, ids] = c.args()?;
+    let sizes = segment_sizes(c, ids, c.dims(gradient).first().copied().unwrap_or(0), c.dtype(gradient))?;
+    let shares = c.formula([gradient, c.along(sizes, 0, gradient)?], |[g, n]| match &*c.node.op {
+        "SparseSegmentSumGrad" => g,
+        "SparseSegmentMeanGrad" => g / n.max(1),
+        _ => g / n.max(1).sqrt(),
+    })?;
+    let zeros = c.full(&rows_like(c, gradient, 1, c.size(3)?)?, 0)?;
+    scatter_rows(c, zeros, indices, take(c, shares, ids, 0, 0)?, Some(Binary::Add))
 }
 
 fn count_bins(c: &Call<'_>) -> Result<Value> {

@@ -6,9 +6,9 @@ use xlift_hlo::{DType, Expr, Formula, Result, Value, bail, ensure};
 use super::Access::{Read, Update, Write};
 use super::indexing::{combiner_in_name, gather, gather_nd, scatter_nd, scatter_rows};
 use super::{OpDef, Single, any, effect, one};
-use crate::Datum;
 use crate::lower::Call;
 use crate::variables::variable_name;
+use crate::{Datum, Dump};
 
 pub(super) const OPS: &[OpDef] = &[
     any("VarHandleOp", Single, |c| Ok(vec![Datum::Resource(variable_name(c.node))])),
@@ -32,6 +32,13 @@ pub(super) const OPS: &[OpDef] = &[
     one("ResourceGather", |c| gather(c, current(c)?, 0)).with(Read),
     one("ResourceGatherNd", |c| gather_nd(c, current(c)?)).with(Read),
     effect("DisableCopyOnRead", |_| Ok(())),
+    effect("DumpTensor", |c| {
+        if c.flag("enabled") {
+            c.write(&Dump::variable(c.node)?, c.arg(0)?);
+        }
+        Ok(())
+    })
+    .with(Write),
     effect("AssignVariableOp Assign", |c| c.variable(0).and_then(|name| c.arg(1).map(|x| c.write(name, x))))
         .with(Write),
     effect("AssignAddVariableOp AssignAdd", |c| step(c, |[x], [change]| [x + change])).with(Update),

@@ -163,6 +163,17 @@ impl<'a> Parser<'a> {
             "shape.const_shape" => op.attributes.push("shape", self.value(false)?),
             "sdy.sharding_constraint" | "sdy.reshard" => op.attributes.push("sharding", self.sharding()?),
             "sdy.sharding_group" | "sdy.propagation_barrier" => self.item(op, name)?,
+            "tf_executor.Enter" => {
+                self.at.expect("frame")?;
+                op.attributes.push(
+                    "frame_name",
+                    Attribute::String(self.at.string()?.into_owned().into_bytes().into()),
+                );
+                if self.at.eat("parallel_iterations") {
+                    self.at.integer::<i64>()?;
+                }
+                op.attributes.push("is_constant", Attribute::Bool(self.at.eat("constant")));
+            }
             "tf_executor.NextIteration.Sink" => {
                 self.each("[", "]", |p| p.item(op, name))?;
                 self.items_of(op, name)?;

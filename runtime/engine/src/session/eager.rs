@@ -1,6 +1,6 @@
 //! Eager execution: one TensorFlow op, applied directly to tensors.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use itertools::Itertools;
 use xlift_graph::{Attrs, Datum, Graph, Node, Output, Schedule, Step};
@@ -8,7 +8,7 @@ use xlift_hlo::{Result, Tensor, ensure};
 
 use super::Session;
 use super::unit::Unit;
-use crate::Options;
+use crate::{Executable, Options};
 
 /// An op with its attributes. It compiles once for each shape of its inputs, so keep it and run it again.
 ///
@@ -25,6 +25,8 @@ pub struct Operation {
     graph: Graph,
     step: Step,
     unit: Unit,
+    /// The code for the first shapes that it was given, which are usually the only ones. This spares a lookup.
+    first: OnceLock<Arc<Executable>>,
 }
 
 impl Operation {
@@ -39,7 +41,7 @@ impl Operation {
         let session = Session::new(Graph::default().into(), options)?;
         function.check_support(&session.0.model.library)?;
         let step = Schedule::new(&function, &[])?.steps.swap_remove(0);
-        Ok(Self { session, graph: function.graph, step, unit: Unit::default() })
+        Ok(Self { session, graph: function.graph, step, unit: Unit::default(), first: OnceLock::new() })
     }
 
     /// Places the op on a device. As in a graph, every name stands for a local CPU.
@@ -54,10 +56,18 @@ impl Operation {
     }
 
     pub fn run(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+        if let Some(code) =
+            self.first.get().filter(|code| code.params().iter().eq(inputs.iter().map(Tensor::ty)))
+        {
+            return code.run(inputs);
+        }
         let (context, count) = (self.session.context(), self.step.inputs.len());
         ensure!(inputs.len() == count, "this {} takes {count} inputs, not {}", self.node().op, inputs.len());
         let inputs = inputs.iter().cloned().map(Datum::Tensor).collect_vec();
         let variant = self.unit.variant(context, &self.graph, &self.step, &inputs)?;
+        if let Some(code) = variant.plain() {
+            self.first.get_or_init(|| code.clone());
+        }
         let results = variant.program.as_ref().map_err(Clone::clone)?.run(context, &inputs)?;
         results.iter().map(|result| result.tensor().cloned()).collect()
     }

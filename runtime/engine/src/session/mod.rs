@@ -3,6 +3,7 @@
 //! All arithmetic is compiled: a node outside every cluster is a cluster of one. The session itself only keeps
 //! variables, steers v1 control flow, and steps through the loops and branches whose shapes are not static.
 
+mod dumps;
 mod eager;
 mod runner;
 mod unit;
@@ -16,7 +17,7 @@ use xlift_graph::{
     Clustering, Datum, Model, Policy, Request, Selection, TensorSpec, Variables, WholeModule, cluster, lock,
     lower_whole,
 };
-use xlift_hlo::{Error, Module, Region, Result, Tensor, Type, ensure};
+use xlift_hlo::{Builder, DType, Error, Module, Region, Result, Tensor, Type, ensure};
 
 pub use eager::Operation;
 use runner::Runner;
@@ -52,6 +53,7 @@ struct Shared {
     variables: Variables,
     /// Held from the reads to the writes of a cluster that updates variables.
     updating: Mutex<()>,
+    dumps: Mutex<dumps::Dumps>,
     probes: Cache<Region, Executable>,
     bodies: Cache<String, Runner>,
 }
@@ -90,6 +92,7 @@ impl Session {
             options: options.clone(),
             policy: options.clustering.policy()?,
             updating: Mutex::default(),
+            dumps: Mutex::default(),
             probes: Cache::new(HELPERS),
             bodies: Cache::new(HELPERS),
         })))
@@ -102,9 +105,10 @@ impl Session {
     /// Selects and clusters part of the model. Nothing is compiled until the shapes of its inputs are known.
     pub fn function(&self, request: &Request) -> Result<Function> {
         let mut selection = self.0.model.select(request)?;
+        shard_inputs(&mut selection, &self.0.options)?;
         let clustering = cluster(&mut selection.function, &self.0.model.library, &self.0.policy)?;
         let runner = Runner::new(selection.function.clone(), &clustering.clusters)?;
-        Ok(Function { session: self.clone(), selection, clustering, runner })
+        Ok(Function { session: self.clone(), selection: selection.into(), clustering, runner: runner.into() })
     }
 
     /// The present values of the variables, in name order.
@@ -131,17 +135,42 @@ impl Session {
         )
     }
 
+    /// Writes all that `DumpTensor` nodes have been given so far, under [`Options::dump_dir`].
+    pub fn write_dumps(&self) -> Result<()> {
+        self.0.options.dump_dir.iter().try_for_each(|folder| lock(&self.0.dumps).write(folder))
+    }
+
     fn context(&self) -> Context<'_> {
         Context { session: &self.0, variables: &self.0.variables, launches: None }
     }
 }
 
+/// Applies [`Options::mesh`] and [`Options::input_shardings`].
+fn shard_inputs(selection: &mut Selection, options: &Options) -> Result<()> {
+    if options.mesh.is_none() && options.input_shardings.is_empty() {
+        return Ok(());
+    }
+    // Only the ranks matter here, and one that the graph leaves open is that of the input's annotation.
+    let (b, names) = (Builder::new(), selection.inputs.iter().map(|input| input.name.clone()).collect_vec());
+    for input in &selection.inputs {
+        let spec =
+            options.input_shardings.iter().find_map(|text| text.strip_prefix(&input.name)?.strip_prefix('='));
+        let rank = input.dims.as_ref().map_or(spec.map_or(0, |spec| spec.split(',').count()), Vec::len);
+        b.param(Type::new(DType::F32, &vec![1; rank]));
+    }
+    let mut module = b.finish(&[]).into();
+    xlift_sharding::annotate(&mut module, &names, options.mesh.as_deref(), &options.input_shardings)?;
+    let mut annotated =
+        module.param_shardings.iter().enumerate().filter_map(|(i, sharding)| Some((i, sharding.as_ref()?)));
+    annotated.try_for_each(|(i, sharding)| selection.shard_input(i, sharding))
+}
+
 /// Part of a model, ready to call. It compiles once for each shape of its inputs, in a bounded cache.
 pub struct Function {
     session: Session,
-    selection: Selection,
+    selection: Box<Selection>,
     clustering: Clustering,
-    runner: Runner,
+    runner: Box<Runner>,
 }
 
 impl Function {

@@ -3,9 +3,9 @@
 use std::cell::RefCell;
 use std::sync::{Arc, Mutex};
 
-use itertools::Itertools;
-use xlift_graph::{Datum, Environment, Graph, Place, Source, Step, lock, lower, tensors_of};
-use xlift_hlo::{Error, Func, Module, Region, Result, Tensor, Type};
+use itertools::{Either, Itertools};
+use xlift_graph::{Datum, Dump, Environment, Graph, Place, Source, Step, lock, lower, tensors_of};
+use xlift_hlo::{Func, Module, Region, Result, Tensor, Type};
 
 use super::{Context, Launch};
 use crate::cache::Cache;
@@ -15,7 +15,10 @@ use crate::{Executable, Options};
 const SHAPES: usize = 32;
 const VARIANTS: usize = 32;
 
-pub(super) struct Unit(Cache<Vec<Datum<Type>>, Mutex<Arc<[Arc<Variant>]>>>);
+pub(super) struct Unit(Cache<Vec<Datum<Type>>, Mutex<Variants>>);
+
+/// Newest first. The list is replaced whole, so that probes run outside the lock.
+type Variants = Arc<[Arc<Variant>]>;
 
 /// What lowering gave, and what it assumed.
 pub(super) struct Variant {
@@ -102,6 +105,22 @@ impl Unit {
     }
 }
 
+impl Variant {
+    /// The code, if all there is to do is to run it on the inputs and return its results.
+    pub fn plain(&self) -> Option<&Arc<Executable>> {
+        let program = self.program.as_ref().ok().filter(|program| program.writes.is_empty())?;
+        let is_result = |(i, output): (usize, &Datum<Place>)| matches!(output, Datum::Tensor(Place::Result(k)) if *k == i);
+        let is_plain = self.probes.is_empty()
+            && are_inputs(&program.params)
+            && program.outputs.iter().enumerate().all(is_result);
+        Some(&program.code.as_ref().filter(|_| is_plain)?.1)
+    }
+}
+
+fn are_inputs(params: &[Source]) -> bool {
+    params.iter().enumerate().all(|(i, param)| *param == Source::Input(i))
+}
+
 /// Runs the probes for one call's inputs, each at most once.
 struct Prober<'a> {
     context: Context<'a>,
@@ -130,19 +149,18 @@ impl Prober<'_> {
 }
 
 fn arguments(context: Context<'_>, params: &[Source], inputs: &[Datum<Tensor>]) -> Result<Vec<Tensor>> {
-    let mut args = tensors_of(inputs);
-    if params.len() == args.len() && params.iter().enumerate().all(|(i, param)| *param == Source::Input(i)) {
+    let args = tensors_of(inputs);
+    if params.len() == args.len() && are_inputs(params) {
         return Ok(args);
     }
     let view = context.variables.view();
-    args = params
+    params
         .iter()
         .map(|param| match param {
             Source::Input(i) => Ok(args[*i].clone()),
             Source::Variable(name) => view.read(name),
         })
-        .try_collect::<_, _, Error>()?;
-    Ok(args)
+        .collect()
 }
 
 impl Program {
@@ -212,7 +230,15 @@ impl Program {
             Place::Constant(tensor) => tensor.clone(),
         };
         if updating.is_some() {
-            context.variables.write(self.writes.iter().map(|(name, place)| (name.clone(), tensor(place))));
+            let (variables, dumps): (Vec<_>, Vec<_>) =
+                self.writes.iter().partition_map(|(name, place)| match Dump::from_variable(name) {
+                    None => Either::Left((name.clone(), tensor(place))),
+                    Some(dump) => Either::Right((dump, tensor(place))),
+                });
+            context.variables.write(variables);
+            if context.session.options.dump_dir.is_some() && context.launches.is_none() {
+                dumps.into_iter().for_each(|(dump, tensor)| lock(&context.session.dumps).add(dump, tensor));
+            }
         }
         Ok(self.outputs.iter().map(|output| output.map(&mut tensor)).collect())
     }

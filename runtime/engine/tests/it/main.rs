@@ -2,3 +2,4 @@
 
 mod files;
 mod numerics;
+mod tensorflow;

@@ -10,35 +10,45 @@ use crate::frames::Frames;
 use crate::{Graph, NodeId, Output};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Fact {
+pub(crate) enum Fact {
     Predicate(Output, bool),
     InLoop(usize),
     Merged(NodeId),
 }
 
-pub(super) type Condition = Rc<BTreeSet<Fact>>;
+pub(crate) type Condition = Rc<BTreeSet<Fact>>;
 
-pub(super) fn conditions(graph: &Graph, frames: &Frames) -> Vec<Condition> {
-    let mut conditions: Vec<Condition> = Vec::with_capacity(graph.nodes.len());
-    for (id, node) in graph.nodes.iter().enumerate() {
-        let of_output = |input: &Output| {
-            let (source, condition) = (&graph.nodes[input.node], conditions.get(input.node)?);
-            Some(match source.inputs.get(1).filter(|_| source.kind() == "Switch") {
-                Some(&p) => with(condition, Fact::Predicate(graph.through_identities(p), input.index == 1)),
-                None => condition.clone(),
-            })
-        };
-        let data: Vec<_> = node.inputs.iter().filter_map(of_output).collect();
-        let controls = node.controls.iter().filter_map(|&control| conditions.get(control).cloned());
-        let is_loop_merge = || node.inputs.iter().any(|x| graph.nodes[x.node].kind() == "NextIteration");
-        conditions.push(match node.kind() {
-            "Merge" if is_loop_merge() => with(&all(data), Fact::InLoop(frames.of[id])),
-            "Merge" => any(&data, id),
-            "ControlTrigger" => Condition::default(),
-            _ => all(data.into_iter().chain(controls)),
-        });
+pub(crate) struct Conditions<'a> {
+    graph: &'a Graph,
+    /// For each node.
+    pub of: Vec<Condition>,
+}
+
+impl<'a> Conditions<'a> {
+    pub fn new(graph: &'a Graph, frames: &Frames) -> Self {
+        let mut this = Self { graph, of: Vec::with_capacity(graph.nodes.len()) };
+        for (id, node) in graph.nodes.iter().enumerate() {
+            let data: Vec<_> = node.inputs.iter().filter_map(|&input| this.of_output(input)).collect();
+            let controls = node.controls.iter().filter_map(|&control| this.of.get(control).cloned());
+            let is_loop_merge = || node.inputs.iter().any(|x| graph.nodes[x.node].kind() == "NextIteration");
+            this.of.push(match node.kind() {
+                "Merge" if is_loop_merge() => with(&all(data), Fact::InLoop(frames.of[id])),
+                "Merge" => any(&data, id),
+                "ControlTrigger" => Condition::default(),
+                _ => all(data.into_iter().chain(controls)),
+            });
+        }
+        this
     }
-    conditions
+
+    /// `None` for the back edge of a loop that has not been reached yet.
+    pub fn of_output(&self, output: Output) -> Option<Condition> {
+        let (source, condition) = (&self.graph.nodes[output.node], self.of.get(output.node)?);
+        Some(match source.inputs.get(1).filter(|_| source.kind() == "Switch") {
+            Some(&p) => with(condition, Fact::Predicate(self.graph.through_identities(p), output.index == 1)),
+            None => condition.clone(),
+        })
+    }
 }
 
 fn with(condition: &BTreeSet<Fact>, fact: Fact) -> Condition {

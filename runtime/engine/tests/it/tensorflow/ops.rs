@@ -1,0 +1,200 @@
+//! Single ops, their errors, and the rewrites around them.
+
+use xlift::Operation;
+use xlift::graph::supported_ops;
+use xlift::hlo::{Module, Op};
+
+use super::*;
+
+/// Each row is an op with its attributes, its arguments `a`, `b`, …, and its results.
+#[track_caller]
+fn check_ops(rows: &[(&str, &str, &str)]) {
+    for (op, args, expected) in rows {
+        let function = fetch(&session(model(&format!("y = {op}")), ClusterOptions::default()), "").unwrap();
+        assert_close(&run(&function, args).unwrap_or_else(|error| panic!("{op}: {error}")), expected);
+    }
+}
+
+#[test]
+fn arithmetic_follows_tensorflow() {
+    check_ops(&[
+        ("FloorDiv a b", "[7,-7,7] [2,2,-2]", "[3,-4,-4]"),
+        ("FloorMod a b", "[7.,-7.,7.] [2.,2.,-2.]", "[1.,1.,-1.]"),
+        ("DivNoNan a b", "2x1[1.,2.] [0.,4.]", "2x2[0.,0.25,0.,0.5]"),
+        ("Round a", "[0.5,1.5,-2.5]", "[0.,2.,-2.]"),
+        ("LeftShift a b", "[1,1] [-1,40]", "[1,-2147483648]"),
+        ("Softplus a", "[0.,100.,-100.]", "[0.693147,100.,0.]"),
+        ("LeakyRelu a", "[-1.,2.]", "[-0.2,2.]"),
+        ("Mean a [-1] keep_dims=true", "2x2[1,2,-3,-4]", "2x1[1,-3]"),
+        ("Cumsum a 0 exclusive=true reverse=true", "[1,2,3]", "[5,3,0]"),
+        ("TopKV2 a 2", "[1.,7.,3.,7.]", "[7.,7.] [1,3]"),
+        ("Softmax a", "[1000.,1000.]", "[0.5,0.5]"),
+    ]);
+}
+
+#[test]
+fn elements_move_as_in_tensorflow() {
+    check_ops(&[
+        ("StridedSlice a [-1] [0] [-2] end_mask=1", "[1,2,3,4,5]", "[5,3,1]"),
+        (
+            "StridedSlice a [0,0,1] [0,0,2] [1,1,1] new_axis_mask=1 ellipsis_mask=2 shrink_axis_mask=4",
+            "2x2[1,2,3,4]",
+            "1x2[2,4]",
+        ),
+        ("TensorStridedSliceUpdate a [0] [4] [2] b", "[1,2,3,4] [8,9]", "[8,2,9,4]"),
+        ("MirrorPad a 1x2[2,1] mode=REFLECT", "[1,2,3]", "[3,2,1,2,3,2]"),
+        ("Tile a [2,2]", "1x2[1,2]", "2x4[1,2,1,2,1,2,1,2]"),
+        ("SplitV a [1,-1] 0 num_split=2", "[1,2,3]", "[1] [2,3]"),
+        ("GatherV2 a b 1 batch_dims=1", "2x2[1,2,3,4] 2x1[1,0]", "2x1[2,3]"),
+        ("UnsortedSegmentSum a b 3", "[1,2,4] [2,-1,2]", "[0,0,5]"),
+        ("SpaceToBatchND a [2] 1x2[1,0]", "1x3[1,2,3]", "2x2[0,2,1,3]"),
+        ("OneHot a 2 5 0", "[1,-1]", "2x2[0,5,0,0]"),
+        ("XlaSplitND a num_splits=[2] paddings=[1] N=2", "[1,2,3]", "[1,2] [3,0]"),
+        ("XlaConcatND a b num_concats=[2] paddings=[1]", "[1,2] [3,0]", "[1,2,3]"),
+        ("ResizeBilinear a [1,3] align_corners=true", "1x1x2x1[0.,4.]", "1x1x3x1[0.,2.,4.]"),
+    ]);
+}
+
+#[test]
+fn layers_compute_what_tensorflow_does() {
+    check_ops(&[
+        ("BatchMatMulV2 a b adj_y=true", "2x1x2[1.,2.,3.,4.] 1x2[1.,10.]", "2x1x1[21.,43.]"),
+        ("Einsum a equation=ii->i", "2x2[1,2,3,4]", "[1,4]"),
+        (
+            "_FusedMatMul a b c fused_ops=[BiasAdd,Relu6]",
+            "1x1[2.] 1x3[-1.,1.,9.] [1.,1.,1.]",
+            "1x3[0.,3.,6.]",
+        ),
+        ("Conv2D a b strides=[1,1,2,1] padding=SAME", "1x1x3x1[1.,2.,3.] 1x2x1x1[1.,10.]", "1x1x2x1[21.,3.]"),
+        (
+            "Conv2D a b strides=[1,1,1,1] dilations=[1,1,1,2] padding=VALID data_format=NCHW",
+            "1x1x1x3[1.,2.,3.] 1x2x1x1[1.,10.]",
+            "1x1x1x1[31.]",
+        ),
+        ("AvgPool a ksize=[1,1,2,1] strides=[1,1,2,1] padding=SAME", "1x1x3x1[1.,2.,4.]", "1x1x2x1[1.5,4.]"),
+        ("LRN a depth_radius=1 beta=1.", "1x1x1x3[1.,2.,0.]", "1x1x1x3[0.166667,0.333333,0.]"),
+    ]);
+}
+
+/// The expected values are TensorFlow's.
+#[test]
+fn stateless_random_numbers_are_tensorflows() {
+    check_ops(&[
+        ("StatelessRandomUniformInt [5] a 0 1000", "[1,2]", "[140,849,294,179,227]"),
+        ("StatelessRandomUniform [3] a", "[1,2]", "[0.8440604,0.19204533,0.9962232]"),
+        ("StatelessRandomNormal [3] a", "[1,2]", "[0.5441101,0.20738031,0.07356432]"),
+        (
+            "StatelessTruncatedNormal [5] a",
+            "[1,2]",
+            "[0.5441101,0.20738031,0.07356432,0.04643455,0.16820592]",
+        ),
+        ("StatelessRandomGammaV2 [3] a [0.5,1.,3.]", "[1,2]", "[0.066953614,1.7193093,4.674579]"),
+    ]);
+}
+
+#[test]
+fn matmul_works_eagerly_in_all_eight_types() {
+    use DType::*;
+    let product = Operation::new("MatMul", 2, [("transpose_a", true.into())], &Options::default()).unwrap();
+    let product = product.on("/device:GPU:1");
+    for dtype in [BF16, F16, F32, F64, I32, I64, C64, C128] {
+        let matrix = |values: [i32; 4]| Tensor::from_fn(Type::new(dtype, &[2, 2]), |i| values[i]);
+        assert_eq!(
+            product.run(&[matrix([1, 2, 3, 4]), matrix([5, 6, 7, -8])]).unwrap(),
+            [matrix([26, -18, 38, -20])]
+        );
+    }
+    assert_fails(product.run(&[tensor("1x2[1,2]"), tensor("2x1[1,2]")]), &["MatMul", "differ"]);
+    assert_fails(Operation::new("Matmul", 2, [], &Options::default()), &["not supported: Matmul"]);
+}
+
+#[test]
+fn what_tensorflows_kernels_refuse_is_an_error() {
+    check_error("q = Div a b", "[1,2] [1,0]", &["`q`", "division by zero"]);
+    check_error("g = Gather a b", "[1,2] [2]", &["`g`", "not in [0, 2)"]);
+    check_error("r = Reciprocal a; c = CheckNumerics r message=loss", "0.", &["loss", "infinity"]);
+    check_error("p = Less a 0; c = Assert p a; y = Neg a ^c", "1", &["`c`", "assertion failed"]);
+    check_error("s = AddV2 a b", "[1,2] [1,2,3]", &["s", "[2] and [3]"]);
+}
+
+#[test]
+fn one_error_lists_every_unsupported_op_that_is_reached() {
+    let text = "a = Svd x; b = If p a then_branch=&f else_branch=&f; other = Qr x\nfn f x -> y; y = Eig x";
+    let message = fetch(&both(&model(text))[0], "b").err().unwrap().to_string();
+    assert!(message.contains("Eig (node `y`), Svd (node `a`)") && !message.contains("Qr"), "{message}");
+
+    let session =
+        &both(&model("low = StringLower text; ids = StringToHashBucketFast low; y = Gather [5,6] ids"))[0];
+    assert_fails(fetch(session, ""), &["StringLower", "feed `ids`"]);
+    let numeric = session.function(&Request { feeds: vec!["ids:0".into()], ..Request::default() }).unwrap();
+    assert_close(&run(&numeric, "[1]").unwrap(), "[6]");
+}
+
+/// No op may panic, whatever its inputs are and whichever attributes it lacks.
+#[test]
+fn malformed_nodes_are_errors() {
+    let inputs = [
+        "",
+        "0",
+        "[]",
+        "[1.] [2] -3",
+        "2x2[1.,2.,3.,4.] [0,1] [1,1] [0,0] [1,0]",
+        "0x2[] 0 0 0",
+        "1x1x1x1[1.] [1,1] [1,1] 1.",
+    ];
+    let attrs = "dtype=f32 element_dtype=f32 padding=SAME strides=[1,1,1,1] ksize=[1,1,1,1] num_split=2 num=2 block_size=2";
+    for op in supported_ops().into_iter().flat_map(|family| family.1) {
+        for inputs in inputs {
+            let session = session(model(&format!("y = {op} {inputs} {attrs}")), ClusterOptions::default());
+            let lower = || fetch(&session, "y").and_then(|function| function.module(&[])).map(drop);
+            assert!(std::panic::catch_unwind(std::panic::AssertUnwindSafe(lower)).is_ok(), "{op} {inputs}");
+        }
+    }
+}
+
+/// The ops, from the result back along first operands, of a graph's one output.
+fn spine(text: &str, args: &str) -> Vec<&'static str> {
+    let types = args.split_whitespace().map(|arg| tensor(arg).ty().clone()).collect_vec();
+    let Module { main, .. } = fetch(&both(&model(text))[0], "").unwrap().module(&types).unwrap().module;
+    let nodes =
+        std::iter::successors(main.producer(main.results()[0]), |node| main.producer(node.operands[0]));
+    nodes.filter(|node| !matches!(node.op, Op::Reshape(_))).map(|node| node.op.name()).collect()
+}
+
+#[test]
+fn batch_norm_folds_into_the_weights() {
+    let text = "c = Conv2D x 1x1x1x2[1.,2.] strides=[1,1,1,1] padding=VALID; b = BiasAdd c [1.,0.]
+                n = FusedBatchNormV3 b [2.,6.] [0.,1.] [1.,0.] [1.,4.] is_training=false epsilon=0.; y = Identity n";
+    check(text, &[("1x1x1x1[5.]", "1x1x1x2[10.,31.]")]);
+    assert_eq!(spine(text, "1x1x1x1[5.]"), ["add", "add", "convolution"]);
+}
+
+#[test]
+fn a_batch_of_products_is_one_dot() {
+    let args = "2x1x2[1.,2.,3.,4.] 2x2x1[1.,0.,0.,1.]";
+    let unrolled = "u = Unpack a num=2; v = Unpack b num=2; p = MatMul u v; q = MatMul u:1 v:1; y = Pack p q";
+    check(unrolled, &[(args, "2x1x1[1.,4.]")]);
+    assert_eq!(spine(unrolled, args), ["dot_general"]);
+    let crossed = unrolled.replace("u v;", "u v:1;").replace("u:1 v:1", "u:1 v");
+    check(&crossed, &[(args, "2x1x1[2.,3.]")]);
+    assert_eq!(spine(&crossed, args)[0], "concatenate");
+    let shared = "u = Unpack a num=2; p = MatMul u b; q = MatMul u:1 b; y = Pack p q";
+    check(shared, &[("2x1x2[1.,2.,3.,4.] 2x1[1.,10.]", "2x1x1[21.,43.]")]);
+    assert_eq!(spine(shared, "2x1x2[1.,2.,3.,4.] 2x1[1.,10.]"), ["dot_general"]);
+    assert_eq!(spine("y = BatchMatMulV2 b a", "1x2x1[1.,0.] 2x1x2[1.,2.,3.,4.]"), ["dot_general"]);
+}
+
+/// Set `UPDATE_DOCS` to write the page anew.
+#[test]
+fn the_manual_lists_the_supported_ops() {
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/tensorflow-ops.md");
+    let page = std::fs::read_to_string(path).unwrap();
+    let section = |(family, ops): (&str, Vec<&str>)| format!("\n## {family}\n\n`{}`\n", ops.join("`, `"));
+    let current =
+        page.split("\n## ").next().unwrap().to_owned() + &supported_ops().into_iter().map(section).join("");
+    if std::env::var_os("UPDATE_DOCS").is_some() {
+        std::fs::write(path, &current).unwrap();
+    } else {
+        assert!(page == current, "docs/tensorflow-ops.md is out of date: run this test with UPDATE_DOCS=1");
+    }
+}
