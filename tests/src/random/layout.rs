@@ -127,7 +127,7 @@ impl Generator<'_> {
         let (dims, slice_sizes, indices) = self.indexing(x);
         let windows = self.add(Op::Gather { dims: dims.clone(), slice_sizes }, &[x, indices], x.facts)?;
         let (ty, count) = (self.ty(windows), self.ty(indices).count());
-        if ty.count() > self.recipe.elements {
+        if !self.fits(windows) {
             return None;
         }
         let updates = if self.chance(0.2) { windows } else { self.operand(&ty)? };

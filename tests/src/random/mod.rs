@@ -112,9 +112,7 @@ impl<'a> Generator<'a> {
         for _ in 0..20 * steps {
             let x = self.recent();
             let step = table.choose_weighted(self.rng, |entry| entry.0).expect("the weights are positive").1;
-            if let Some(result) =
-                step(self, x).filter(|result| self.ty(*result).count() <= self.recipe.elements)
-            {
+            if let Some(result) = step(self, x).filter(|&result| self.fits(result)) {
                 self.items.push(result);
                 done += 1;
             }
@@ -129,7 +127,10 @@ impl<'a> Generator<'a> {
             let ty = Type::new(self.dtype(), &self.dims());
             return self.fresh(&ty);
         }
-        let back = if self.chance(0.7) { 0 } else { self.below(self.items.len()) };
+        // All that follows from an empty tensor is trivial, so such a chain is mostly left behind.
+        let is_empty = self.ty(self.items[self.items.len() - 1]).count() == 0;
+        let back =
+            if self.chance(if is_empty { 0.2 } else { 0.7 }) { 0 } else { self.below(self.items.len()) };
         self.items[self.items.len() - 1 - back]
     }
 
@@ -185,6 +186,11 @@ impl<'a> Generator<'a> {
         let operands: Vec<_> = operands.iter().map(|operand| operand.value).collect();
         let value = self.b.op(op, &operands).ok()?;
         Some(Item { value, facts: facts.for_type(self.b.dtype(value)) })
+    }
+
+    /// An empty dimension counts as 1, or the others could grow without bound.
+    fn fits(&self, item: Item) -> bool {
+        self.ty(item).dims.iter().map(|&size| size.max(1)).product::<usize>() <= self.recipe.elements
     }
 
     fn ty(&self, item: Item) -> Type {

@@ -120,8 +120,9 @@ impl Generator<'_> {
         let starts =
             [start(Binary::Max, ty.dtype)?, start(if linked { Binary::Max } else { Binary::Add }, dtype)?];
         let results = b.push(op, &[x.value, y.value, starts[0], starts[1]]).ok()?;
-        if b.ty(results[0]).count() <= self.recipe.elements && self.chance(0.5) {
-            self.items.push(Item { value: results[0], facts: facts.for_type(ty.dtype) });
+        let keys = Item { value: results[0], facts: facts.for_type(ty.dtype) };
+        if self.fits(keys) && self.chance(0.5) {
+            self.items.push(keys);
         }
         Some(Item { value: results[1], facts: Facts::ANY.for_type(dtype) })
     }
@@ -131,12 +132,12 @@ impl Generator<'_> {
         for _ in 0..self.choose(&[1, 2, 2, 3]) {
             x = if self.chance(0.7) { self.dot(x) } else { self.convolve(x) }?;
             for _ in 0..self.below(4) {
-                x = Some(x).filter(|&x| self.ty(x).count() <= self.recipe.elements)?;
+                x = Some(x).filter(|&x| self.fits(x))?;
                 let steps =
                     [Self::binary, Self::binary, Self::unary, Self::convert, Self::normalize, Self::reshape];
                 x = self.choose(&steps)(self, x).unwrap_or(x);
             }
-            x = Some(x).filter(|&x| self.ty(x).count() <= self.recipe.elements)?;
+            x = Some(x).filter(|&x| self.fits(x))?;
         }
         Some(x)
     }
