@@ -6,6 +6,8 @@
 mod builder;
 mod function;
 mod print;
+#[cfg(test)]
+mod tests;
 mod types;
 mod unit;
 

@@ -114,7 +114,7 @@ impl Builder {
         }
         self.fold_binary(op, a, b).unwrap_or_else(|| {
             if op.is_division() && !elem.is_float() && self.as_int(b).is_none_or(|divisor| divisor <= 0) {
-                self.guarded(Op::Binary(op), a.ty(), &[a, b])
+                self.shared(Op::Binary(op), a.ty(), &[a, b], |_| true)
             } else {
                 self.pure(Op::Binary(op), a.ty(), &[a, b])
             }

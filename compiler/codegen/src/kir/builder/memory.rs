@@ -65,7 +65,7 @@ impl Builder {
     fn read(&self, op: Op, mem: Mem, args: &[Value]) -> Value {
         match mem {
             Mem { count: 0, .. } => self.from_bits(mem.ty, 0),
-            Mem { invariant: true, .. } => self.guarded(op, mem.ty, args),
+            Mem { invariant: true, .. } => self.shared(op, mem.ty, args, |scope| scope.guards),
             _ => self.effect(op, mem.ty, args),
         }
     }

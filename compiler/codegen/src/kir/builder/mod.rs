@@ -57,7 +57,7 @@ struct State {
 struct Scope {
     serial: u32,
     is_loop: bool,
-    /// Whether reaching the code in it is a condition that loads and divisions may rely on.
+    /// Whether reaching the code in it is a condition that loads may rely on.
     guards: bool,
     order: Vec<Value>,
 }
@@ -182,12 +182,12 @@ impl Builder {
 
     /// Adds an instruction that depends on nothing but its operands, unless an equal one is in scope.
     pub(crate) fn pure(&self, op: Op, ty: Ty, args: &[Value]) -> Value {
-        self.0.borrow_mut().share(op, ty, args, false)
+        self.shared(op, ty, args, |_| false)
     }
 
-    /// Like [`Builder::pure`], for an instruction that may trap if it runs where it was not asked for.
-    fn guarded(&self, op: Op, ty: Ty, args: &[Value]) -> Value {
-        self.0.borrow_mut().share(op, ty, args, true)
+    /// Like [`Builder::pure`], for an instruction that might trap outside the scopes that it `stays_in`.
+    fn shared(&self, op: Op, ty: Ty, args: &[Value], stays_in: fn(&Scope) -> bool) -> Value {
+        self.0.borrow_mut().share(op, ty, args, stays_in)
     }
 
     /// Adds an instruction right here.
@@ -251,7 +251,7 @@ impl State {
         Value { id: self.homes.len() as u32 - 1, ty }
     }
 
-    fn share(&mut self, op: Op, ty: Ty, args: &[Value], may_trap: bool) -> Value {
+    fn share(&mut self, op: Op, ty: Ty, args: &[Value], stays_in: fn(&Scope) -> bool) -> Value {
         let next = Value { id: self.homes.len() as u32, ty };
         match self.shared.entry(Inst { op, ty, args: SmallVec::from_slice(args) }) {
             Entry::Occupied(known) if is_open(&self.scopes, self.homes[known.get().index()]) => {
@@ -263,9 +263,7 @@ impl State {
             return self.define(op, ty, args, 0);
         }
         let mut depth = args.iter().map(|arg| self.homes[arg.index()].depth as usize).max().unwrap_or(0);
-        if may_trap {
-            depth = depth.max(self.scopes.iter().rposition(|scope| scope.guards).unwrap_or(0));
-        }
+        depth += self.scopes[depth..].iter().rposition(stays_in).unwrap_or(0);
         // Leaving a branch only pays on the way out of a loop.
         while self.scopes.get(depth + 1).is_some_and(|scope| !scope.is_loop) {
             depth += 1;
