@@ -58,15 +58,20 @@ fn float_bits(elem: Elem, x: f64) -> u64 {
     if elem == Elem::F32 { (x as f32).to_bits().into() } else { x.to_bits() }
 }
 
-/// Compiles a function of `I64` parameters in every way, and gives `test` a way to call each.
+/// Compiles a function of `I64` parameters in every way, and gives `test` a way to call each that runs here.
 fn for_each_isa(
     params: usize,
     body: impl Fn(&Builder, &[Value]),
     mut test: impl FnMut(&Isa, &dyn Fn(&[usize]) -> i64),
 ) {
-    for isa in Isa::all_on_host() {
+    let build = || {
         let unit = Unit::new();
-        let function = unit.function("test", &vec![Ty::I64; params], Some(Ty::I64), &body);
+        (unit.function("test", &vec![Ty::I64; params], Some(Ty::I64), &body), unit)
+    };
+    let aarch64 = Isa::named(Some("aarch64-linux-gnu"), None).unwrap();
+    super::compile(build().1, &|_| &aarch64, super::Tensors::Embedded).unwrap();
+    for isa in Isa::all_on_host() {
+        let (function, unit) = build();
         let jit = Jit::compile(unit, &isa).unwrap();
         // SAFETY: each test passes buffers that cover what its function touches.
         test(&isa, &|args| unsafe { jit.call(function, args) });
