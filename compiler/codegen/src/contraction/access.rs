@@ -96,6 +96,10 @@ impl Nest<'_> {
     pub(super) fn multiply_add(&self, lhs: Value, rhs: Value, sum: Value) -> Value {
         match self.layout.pair {
             Some(_) => self.b.add(sum, self.b.dot_pairs(lhs, rhs)),
+            // A pair whose second half is zero still multiplies faster than 32 bits do.
+            None if self.layout.has_half_factors() && sum.lanes() > 1 => {
+                self.b.add(sum, self.b.dot_pairs(lhs, self.b.and(rhs, 0xffff)))
+            }
             None => self.b.mul_add(lhs, rhs, sum),
         }
     }

@@ -113,7 +113,7 @@ fn check(dice: &mut Dice, build: impl FnOnce(&Builder, &mut Dice) -> Result<Valu
     let isas = Isa::all_on_host();
     let isa = &isas[dice.below(2 * isas.len()).saturating_sub(isas.len())];
     // Tiny caches make small products take several blocks.
-    let tiny = Target { l1: 2 << 10, l2: 4 << 10, ..isa.target() };
+    let tiny = Target { l1: 2 << 10, l2: 4 << 10, l3: 8 << 10, ..isa.target() };
     let target = dice.pick(&[isa.target(), tiny]);
     let fixed = dice.below(4);
     let is_fixed = |value| {
@@ -132,7 +132,7 @@ fn check(dice: &mut Dice, build: impl FnOnce(&Builder, &mut Dice) -> Result<Valu
     for id in (0..func.nodes().len()).filter(|&id| is_contraction(&func.nodes()[id].op)) {
         let Some(claim) = claim(func, id, &uses, &taken, &target) else { continue };
         claim.absorbed.iter().for_each(|&id| taken[id] = true);
-        #[allow(irrefutable_let_patterns)]
+
         let Kernel::Contraction(kernel) = &claim.kernel else { unreachable!() };
         let dims = func.dims(claim.outputs[0]);
         let by_rows = kernel.by_rows(dims[..dice.below(dims.len() + 1)].iter().product(), &target);
@@ -263,6 +263,28 @@ fn deep_sums_become_batches() {
             if depth == 8191 { 4 } else { 8 }
         );
     }
+}
+
+#[test]
+fn a_large_matrix_times_a_vector_is_right_in_both_orientations() {
+    for seed in 0..8 {
+        let kernels = check(&mut Dice(seed), |b, _| {
+            let [vector, matrix] = [&[384][..], &[384, 384]].map(|dims| b.param(Type::new(DType::F32, dims)));
+            b.dot(vector, matrix, DotDims::contracting(0, seed as usize % 2))
+        });
+        assert!(!kernels[0].schedule.pack_rhs);
+    }
+}
+
+#[test]
+fn a_row_of_scores_reads_one_query_and_all_keys() {
+    let kernels = check(&mut Dice(1), |b, _| {
+        let [queries, keys] = [[192, 8], [24, 8]].map(|dims| b.param(Type::new(DType::F32, &dims)));
+        b.dot(queries, keys, DotDims::contracting(1, 1))
+    });
+    let by_rows = kernels[0].by_rows(192, &Isa::host().unwrap().target()).unwrap();
+    assert!(by_rows.writes_rows());
+    assert_eq!([by_rows.row_bytes(0), by_rows.row_bytes(1)], [Some(32), None]);
 }
 
 fn convolution(b: &Builder, dice: &mut Dice, inputs: usize, sizes: &[usize]) -> Result<Value> {

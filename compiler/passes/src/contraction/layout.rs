@@ -59,8 +59,7 @@ impl Layout {
         let mut depth = depth.to_vec();
         depth.sort_by_key(|axis| Reverse(axis.strides[LHS].unsigned_abs()));
         let mut depth = axes::merge(depth);
-        let fits_half = |dtype: DType| dtype.is_integer() && dtype.integer_range().1 <= i16::MAX.into();
-        let can_pair = sum == DType::I32 && fits_half(dtypes[LHS]) && fits_half(dtypes[RHS]);
+        let can_pair = has_half_factors(&dtypes, sum);
         let pair = depth.iter_mut().rev().filter(|_| can_pair).find_map(|axis| axis.split_off(2));
         let pair = pair.map(|axis| [axis.strides[LHS], axis.strides[RHS]]);
         let mut depth = axes::merge(depth);
@@ -69,6 +68,11 @@ impl Layout {
         }
         let [batch, rows, columns] = [batch, rows, columns].map(axes::merge);
         Self { dtypes, sum, batch, rows, columns, depth, pair }
+    }
+
+    /// Whether this is an integer sum whose factors fit 16 bits.
+    pub fn has_half_factors(&self) -> bool {
+        has_half_factors(&self.dtypes, self.sum)
     }
 
     /// The axis that vectors of the output lie along.
@@ -101,4 +105,9 @@ impl Layout {
         let run = self.vector_axis().size;
         axes::count(&self.columns) / run * run.div_ceil(lanes)
     }
+}
+
+fn has_half_factors(dtypes: &[DType], sum: DType) -> bool {
+    let fits = |dtype: &DType| dtype.is_integer() && dtype.integer_range().1 <= i16::MAX.into();
+    sum == DType::I32 && dtypes[..OUT].iter().all(fits)
 }

@@ -224,7 +224,7 @@ impl Schedule {
         Some(Self {
             lookahead: step_stride(layout).filter(|_| waits),
             prefetch_epilogue: form == Form::Outer
-                && results.iter().product::<usize>() * word >= target.l2 / 2,
+                && results.iter().product::<usize>() * word >= target.l3 / 2,
             form,
             lanes,
             full_lanes,
@@ -327,11 +327,11 @@ fn step_stride(layout: &Layout) -> Option<isize> {
     axes::stride(&steps).filter(|_| stride == 1 || layout.is_contiguous(RHS, stride))
 }
 
-/// Whether a strip in place would fall out of L1. Steps that are a large power of two apart use few of its sets.
+/// Whether a strip in place would evict itself from L1, as steps that are a large power of two apart use few sets.
 fn overflows_l1(layout: &Layout, target: &Target, cut: Cut) -> bool {
     let step = layout.inner_depth().strides[LHS].unsigned_abs() * layout.dtypes[LHS].bytes();
-    let shadow = (1 << step.trailing_zeros().min(12)).max(CACHE_LINE);
-    step >= CACHE_LINE && cut.steps(&layout.depth) * shadow > target.l1 / 2
+    let shadow = 1 << step.trailing_zeros().min(12);
+    step > 0 && shadow > CACHE_LINE && cut.steps(&layout.depth) * shadow > target.l1 / 2
 }
 
 /// How the panels of the right operand lie where they are.
