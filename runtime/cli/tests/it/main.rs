@@ -4,7 +4,10 @@ mod bench;
 mod compile;
 mod explain;
 mod graph;
+#[cfg(feature = "mpi")]
+mod ranks;
 mod run;
+mod shards;
 mod usage;
 
 use std::path::PathBuf;

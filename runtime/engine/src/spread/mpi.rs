@@ -49,7 +49,9 @@ impl Ranks for Mpi {
                     requests.add(world.process_at_rank(rank).immediate_send(scope, piece));
                 }
             }
-            while requests.wait_any().is_some() {}
+            while requests.incomplete() > 0 {
+                requests.wait_any();
+            }
         });
     }
 }
