@@ -4,6 +4,8 @@
 //! candidate, which is propagated and then completed by splitting the heavy ops that it did not reach.
 //! The candidate with the least work, traffic and memory on one device wins. Not splitting is one too.
 
+use std::cmp::Reverse;
+
 use itertools::Itertools;
 use xlift_hlo::Func;
 
@@ -50,7 +52,8 @@ pub fn choose_layouts(network: &Network, main: &Func, grid: &Grid, layouts: &mut
     }
 }
 
-/// The factors with room for one more atom: first those that need no communication, then those that divide evenly.
+/// The factors with room for one more atom. Those that need no communication come first, then those that
+/// divide evenly, then those that split the most memory.
 fn splittable<'a>(
     network: &Network,
     site: &'a Site,
@@ -64,11 +67,11 @@ fn splittable<'a>(
             factor.places.iter().all(|&at| factor.project(at, &layouts[site.slots[at.tensor]]).is_some());
         reachable && factor.size >= finer(factor) && (divides(factor) || !factor.even)
     };
-    site.rule
-        .factors
-        .iter()
-        .filter(roomy)
-        .sorted_by_key(|factor| (factor.role != Role::Parallel, !divides(factor)))
+    let bytes = |factor: &Factor| {
+        factor.places.iter().map(|at| network.slots[site.slots[at.tensor]].ty.bytes()).sum::<usize>()
+    };
+    let rank = |factor: &&Factor| (factor.role != Role::Parallel, !divides(factor), Reverse(bytes(factor)));
+    site.rule.factors.iter().filter(roomy).sorted_by_key(rank)
 }
 
 fn seed(network: &Network, site: &Site, factor: &Factor, atom: Atom, layouts: &mut [Layout]) {

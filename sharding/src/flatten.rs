@@ -73,7 +73,8 @@ fn inline(b: &Builder, func: &Func, args: &[Value]) -> Result<Values> {
             return inline(b, callee, operands);
         } else if let Some(result) = simpler(b, node, operands)? {
             return Ok(smallvec![result]);
-        } else if !node.op.is_control_flow() && node.op.regions().iter().all(|region| region.depth() == 1) {
+        } else if !node.op.is_control_flow() && node.op.regions().iter().all(|region| is_elementwise(region))
+        {
             return Ok(b.copy(func, node, operands));
         }
         let mut op = node.op.clone();
@@ -87,6 +88,8 @@ fn inline(b: &Builder, func: &Func, args: &[Value]) -> Result<Values> {
 fn simpler(b: &Builder, node: &Node, operands: &[Value]) -> Result<Option<Value>> {
     let folded = |&start: &Value| b.evaluate(start).map_or(start, |tensor| b.constant(tensor));
     match (&node.op, operands) {
+        // JAX constrains even the scalars inside a combiner.
+        (Op::Shard(_), &[x]) if b.rank(x) == 0 => Ok(Some(x)),
         (Op::Constant(tensor), []) if tensor.ty().count() > 1 => {
             tensor.splat().map(|scalar| b.broadcast_to(b.constant(scalar), tensor.dims())).transpose()
         }
@@ -108,7 +111,7 @@ fn simpler(b: &Builder, node: &Node, operands: &[Value]) -> Result<Option<Value>
         }
         (Op::ReduceWindow { .. }, &[x, start]) => {
             let scan = node.op.as_scan(&b.dims(x), std::iter::once_with(|| b.evaluate(start)));
-            scan.filter(|scan| scan.regions()[0].depth() == 1).map(|scan| b.op(scan, operands)).transpose()
+            scan.filter(|scan| is_elementwise(scan.regions()[0])).map(|scan| b.op(scan, operands)).transpose()
         }
         (Op::DynamicUpdateSlice, [x, update, starts @ ..]) => {
             b.dynamic_update_slice(*x, *update, &starts.iter().map(folded).collect_vec()).map(Some)

@@ -63,7 +63,7 @@ impl<'a> Survey<'a> {
             }
             self.per_device |= matches!(node.op, Op::Manual(_) | Op::Collective(_) | Op::DeviceId);
             for region in node.op.regions() {
-                if node.op.is_control_flow() && seen.insert(region) {
+                if seen.insert(region) {
                     self.visit(region, manual, seen);
                 }
             }

@@ -22,6 +22,7 @@ pub struct Local<'a> {
 }
 
 impl Local<'_> {
+    /// A dot or a convolution leaves its partial sums to the caller. Other ops combine their own.
     pub fn emit(&self, operands: Vec<Value>) -> Result<Vec<Tile>> {
         let (device, b) = (self.device, self.device.b);
         let (x, tile) = (operands[0], self.result_tile());
@@ -46,9 +47,9 @@ impl Local<'_> {
             Op::Dot { dims, dtype } => {
                 let op = Op::Dot { dims: dims.clone(), dtype: self.partial_type(*dtype) };
                 let operands = [self.zero_padding(0, x)?, self.zero_padding(1, operands[1])?];
-                return self.sum(b.op(op, &operands)?, *dtype);
+                b.op(op, &operands)?
             }
-            Op::Convolution { dims, dtype } => return self.convolution(dims, *dtype, x, operands[1]),
+            Op::Convolution { dims, dtype } => self.convolution(dims, *dtype, x, operands[1])?,
             Op::Reduce { dims, combiner } if !self.reduced().is_empty() => {
                 return self.reduce(dims, combiner, operands);
             }
@@ -138,11 +139,6 @@ impl Local<'_> {
         if dtype.is_float() && dtype.bits() < 32 && !self.reduced().is_empty() { DType::F32 } else { dtype }
     }
 
-    fn sum(&self, partial: Value, dtype: DType) -> Result<Vec<Tile>> {
-        let (layout, total) = self.combine(partial, Binary::Add)?;
-        Ok(vec![(layout, self.device.b.convert(total, dtype)?)])
-    }
-
     /// The whole dimensions are cut first, which leaves less to exchange.
     fn slice(&self, x: Value, slices: &[SliceDim]) -> Result<Value> {
         let (b, layout, tile) = (self.device.b, self.result_layout(), self.result_tile());
@@ -183,7 +179,7 @@ impl Local<'_> {
         Ok(result.unwrap_or(operands[0]))
     }
 
-    fn convolution(&self, dims: &ConvDims, dtype: DType, x: Value, kernel: Value) -> Result<Vec<Tile>> {
+    fn convolution(&self, dims: &ConvDims, dtype: DType, x: Value, kernel: Value) -> Result<Value> {
         let (b, tile) = (self.device.b, self.result_tile());
         let (mut x, kernel) = (self.zero_padding(0, x)?, self.zero_padding(1, kernel)?);
         let (mut local, weights) = (dims.clone(), b.dims(kernel));
@@ -206,9 +202,6 @@ impl Local<'_> {
                 local.window[s] = window;
             }
         }
-        self.sum(
-            b.op(Op::Convolution { dims: local.into(), dtype: self.partial_type(dtype) }, &[x, kernel])?,
-            dtype,
-        )
+        b.op(Op::Convolution { dims: local.into(), dtype: self.partial_type(dtype) }, &[x, kernel])
     }
 }

@@ -8,6 +8,7 @@ mod device;
 mod halo;
 mod indexing;
 mod local;
+mod partial;
 mod reduction;
 mod reshard;
 
@@ -19,6 +20,7 @@ use xlift_hlo::{Builder, Func, Manual, Node, Op, Region, Result, Value, ValueMap
 
 use self::device::Device;
 use self::local::Local;
+use self::partial::{Partial, count_uses};
 use crate::choose::choose;
 use crate::grid::Grid;
 use crate::layout::{Layout, Split, even_prefix, is_replicated, replicated, tile_dims, tile_type};
@@ -57,7 +59,8 @@ struct Program<'a> {
 impl Program<'_> {
     /// Emits a function, and returns its results in the wanted layouts.
     fn emit(self, func: &Func, scope: &Scope, args: Vec<Tile>, wanted: &[Layout]) -> Result<Vec<Value>> {
-        let mut walk = Walk { program: self, func, scope, held: ValueMap::new(func, SmallVec::new()) };
+        let (held, partials) = (ValueMap::new(func, SmallVec::new()), ValueMap::new(func, None));
+        let mut walk = Walk { program: self, func, scope, held, partials, uses: count_uses(func) };
         func.params().iter().zip(args).for_each(|(&param, tile)| walk.held[param].push(tile));
         for (node, step) in func.nodes().iter().zip(&scope.steps) {
             self.device.b.set_origin(&node.origin);
@@ -90,6 +93,8 @@ struct Walk<'a> {
     scope: &'a Scope,
     /// Empty for a broadcast or an iota that nothing has asked for yet. Those are made in any layout.
     held: ValueMap<SmallVec<[Tile; 1]>>,
+    partials: ValueMap<Option<Box<Partial>>>,
+    uses: ValueMap<u32>,
 }
 
 impl Walk<'_> {
@@ -122,6 +127,7 @@ impl Walk<'_> {
     }
 
     fn fetch(&mut self, value: Value, layout: &Layout) -> Result<Value> {
+        self.settle(value)?;
         if let Some((_, tile)) = self.held[value].iter().find(|(held, _)| held == layout) {
             return Ok(*tile);
         }
@@ -148,6 +154,10 @@ impl Walk<'_> {
 
     fn op(&mut self, node: &Node, site: &Site) -> Result<Vec<Tile>> {
         let Program { network, layouts, device } = self.program;
+        if self.add_partials(node)? {
+            return Ok(Vec::new());
+        }
+        node.operands.iter().try_for_each(|&operand| self.settle(operand))?;
         match &node.op {
             Op::Broadcast { .. } | Op::Iota { .. } => return Ok(Vec::new()),
             Op::Shard(_) => {
@@ -169,7 +179,12 @@ impl Walk<'_> {
             return Ok(choice.layouts.into_iter().skip(operands.len()).zip(results).collect());
         }
         let wanted = self.layout(node.results[0]);
-        Local { device, func: self.func, node, rule: &site.rule, choice: &choice, wanted }.emit(operands)
+        let local = Local { device, func: self.func, node, rule: &site.rule, choice: &choice, wanted };
+        let (mut tiles, reduced) = (local.emit(operands)?, local.reduced());
+        if matches!(node.op, Op::Dot { .. } | Op::Convolution { .. }) && !reduced.is_empty() {
+            self.partials[node.results[0]] = Some(Partial { tile: tiles.remove(0), reduced }.into());
+        }
+        Ok(tiles)
     }
 
     fn nested(&mut self, node: &Node, scopes: &[Scope]) -> Result<Vec<Tile>> {

@@ -56,6 +56,14 @@ fn a_split_contraction_is_summed_where_the_result_is_wanted() {
 }
 
 #[test]
+fn contractions_that_are_only_added_share_an_all_reduce() {
+    let sum = program([&[4, 8], &[8, 6], &[8, 6]], |b, [x, y, z]| {
+        Ok([b.add(b.add(matmul(b, x, y)?, matmul(b, x, z)?)?, matmul(b, b.abs(x)?, y)?)?])
+    });
+    assert_eq!(collectives(&annotated(&sum, "x=2", &["0=_,x"]).unwrap(), None), ["all_reduce 96"]);
+}
+
+#[test]
 fn a_stencil_exchanges_only_its_border() {
     let stencil = program([&[32, 8]], |b, [x]| {
         let padded = |low, high| b.pad_dim(x, b.scalar_like(x, 0), 0, low, high);
@@ -127,13 +135,12 @@ fn automatic_sharding_splits_what_pays() {
             .map(|sharding| sharding.dims.iter().map(|dim| dim.parts()).join("x"))
             .join(" ")
     };
-    let layers = |batch, hidden| {
-        program([&[batch, 256], &[256, hidden], &[hidden, 256]], |b, [x, up, down]| {
-            Ok([matmul(b, b.tanh(matmul(b, x, up)?)?, down)?])
-        })
-    };
+    let (up, down) = (&[256, 8192][..], &[8192, 256][..]);
+    let wide = program([&[8, 256], up, down, up, down], |b, [x, weights @ ..]| {
+        Ok([weights.into_iter().try_fold(x, |x, weights| b.tanh(matmul(b, x, weights)?))?])
+    });
     assert_eq!(chosen(training_step(8192, 64)), "4x1 4x1 1x1 1x1");
-    assert_eq!(chosen(layers(1, 8192)), "1x1 1x4 4x1");
+    assert_eq!(chosen(wide), "1x1 1x4 4x1 1x4 4x1");
     assert_eq!(chosen(program([&[8]], |b, [x]| Ok([b.reduce(Binary::Add, x, &[0])?]))), "1");
 }
 

@@ -43,9 +43,10 @@ fn on_each(body: impl FnOnce(&Builder, Value) -> Result<Value>) -> Result<Vec<f6
 }
 
 fn collective(b: &Builder, kind: CollectiveKind, groups: &[&[usize]], x: Value) -> Result<Value> {
-    let combiner = matches!(kind, AllReduce | ReduceScatter { .. })
-        .then(|| b.combiner(Binary::Add, DType::F32))
-        .transpose()?;
+    let add =
+        |b: &Builder, x: &[Value]| b.push(Op::Shard(Sharding::replicated(0).into()), &[b.add(x[0], x[1])?]);
+    let reduces = matches!(kind, AllReduce | ReduceScatter { .. });
+    let combiner = reduces.then(|| b.region([DType::F32; 2].map(Type::scalar), add)).transpose()?;
     b.op(
         Op::Collective(
             Collective { kind, groups: groups.iter().map(|group| group.to_vec()).collect(), combiner }.into(),
