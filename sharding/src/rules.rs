@@ -1,14 +1,18 @@
 //! The factor rule of each op. Propagation, partitioning and the cost model all read it.
 
 use itertools::Itertools;
+use smallvec::SmallVec;
 use xlift_hlo::{ConvDims, DType, DotDims, Func, IndexingDims, Node, Op, PadDim, SliceDim, Type, WindowDim};
 
 use crate::flatten::{as_monoid, constant_start};
 use crate::rule::Role::{Halo, Parallel, Reduced};
 use crate::rule::{Role, Rule};
 
+/// Joining along a split dimension passes over the result once for each operand, so many are joined whole.
+const MAX_JOINED: usize = 16;
+
 pub fn rule_of(func: &Func, node: &Node) -> Rule {
-    let types: smallvec::SmallVec<[&Type; 4]> =
+    let types: SmallVec<[&Type; 4]> =
         node.operands.iter().chain(&node.results).map(|&value| func.ty(value)).collect();
     let mut rule = Rule::default();
     if node.results.is_empty() || types.iter().any(|ty| ty.count() == 0) {
@@ -40,7 +44,7 @@ pub fn rule_of(func: &Func, node: &Node) -> Rule {
         Op::Slice(slices) => each_dim(&|d| shifted(slices[d] != SliceDim::from(0..x[d]))),
         Op::Reverse(dims) => each_dim(&|d| shifted(dims.contains(&d))),
         Op::Pad(padding) => each_dim(&|d| shifted(padding[d] != PadDim::default())),
-        Op::Concatenate(dim) => each_dim(&|d| shifted(d == *dim)),
+        Op::Concatenate(dim) => each_dim(&|d| shifted(d == *dim).filter(|_| d != *dim || out <= MAX_JOINED)),
         Op::ReduceWindow { window, .. } => each_dim(&|d| window_role(window[d], x[d])),
         Op::Scan { dim, combiner, .. } if as_monoid(combiner).is_some() => each_dim(&|d| shifted(d == *dim)),
         Op::Scan { dim, .. } | Op::Sort { dim, .. } => each_dim(&|d| (d != *dim).then_some(Parallel)),
