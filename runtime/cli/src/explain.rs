@@ -79,13 +79,13 @@ fn text(explanation: &Explanation) -> String {
     sections.chain(stages).join("\n\n")
 }
 
-fn layout(layout: &Layout) -> [String; 4] {
+fn layout(layout: &Layout) -> [String; 5] {
     let place = format!("{} on {}", layout.sharding, layout.mesh);
     let tile = format!(
         "tiles of {}",
         if layout.tile.is_empty() { "1".into() } else { layout.tile.iter().join("x") }
     );
-    [layout.tensor.name.clone(), layout.tensor.r#type.clone(), place, tile]
+    [layout.tensor.name.clone(), layout.tensor.r#type.clone(), place, tile, layout.origin.clone().unwrap_or_default()]
 }
 
 fn collective(collective: &Collective) -> [String; 5] {

@@ -70,6 +70,8 @@ pub struct Layout {
     /// The whole tensor.
     #[serde(flatten)]
     pub tensor: NamedType,
+    /// The node or source line that computes it, unless it is an input or an output.
+    pub origin: Option<String>,
     /// The mesh, as Shardy spells it.
     pub mesh: String,
     /// The mesh axes that split each dimension, as Shardy spells them.
@@ -137,6 +139,7 @@ impl Explanation {
             origin: exchange.origin.to_string(),
         }));
         self.layouts.extend(partitioned.layouts().into_iter().map(|placed| Layout {
+            origin: placed.origin.is_known().then(|| placed.origin.to_string()),
             mesh: placed.sharding.mesh.to_string(),
             sharding: placed.sharding.to_string(),
             tile: placed.sharding.tile_dims(&placed.ty.dims).to_vec(),

@@ -6,6 +6,7 @@ const data = JSON.parse(byId("data").textContent);
 const { nodes } = data;
 const reasons = new Map(data.unclustered.map(({ node, reason }) => [node, reason]));
 const colour = (index) => (index === null ? "#fff" : `hsl(${(200 + index * 137) % 360} 70% 80%)`);
+const tail = (name) => name.split("/").slice(-2).join("/");
 const count = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
 
 const maker = (namespace) => (tag, attributes, ...children) => {
@@ -140,7 +141,7 @@ function showKernels({ Ok: profile, Err: failure }) {
     html("nobr", {}, html("meter", { value: kernel.share_of_time }), ` ${(kernel.share_of_time * 100).toFixed(1)}%`),
     kernel.gflops.toFixed(1),
     `${(kernel.share_of_peak * 100).toFixed(0)}%`,
-    kernel.origins.slice(0, 3).join(", "),
+    html("span", { title: kernel.origins.join("\n") }, kernel.origins.slice(0, 3).map(tail).join(", ")),
   ]);
 }
 
@@ -158,8 +159,10 @@ byId("constants").onchange = drawGraph;
 byId("search").onkeydown = (event) => event.key === "Enter" && findNext(event.target.value.toLowerCase());
 drawGraph();
 showTable("unclustered", ["Node", "Reason"], data.unclustered, ({ node, reason }) => [node, reason]);
-showTable("layouts", ["Tensor", "Type", "Sharding", "Tile", "Shards of each tile"], data.layouts, (layout) =>
-  [layout.name, layout.type, `${layout.sharding} on ${layout.mesh}`, layout.tile.join("×"), drawTiles(layout)]);
+showTable("layouts", ["Tensor", "Source", "Type", "Sharding", "Tile", "Shards of each tile"], data.layouts, (layout) => [
+  layout.name, layout.origin ?? "", layout.type, `${layout.sharding} on ${layout.mesh}`, layout.tile.join("×"),
+  drawTiles(layout),
+]);
 showTable("collectives", ["Kind", "Bytes", "Shards", "For", "Remarks"], data.collectives, (it) => [
   it.kind, it.bytes.toLocaleString("en"), it.devices, it.origin,
   [it.in_loop && "in a loop", it.gathers_whole && "gathers a whole tensor"].filter(Boolean).join(", "),
