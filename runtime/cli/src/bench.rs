@@ -1,12 +1,13 @@
 //! `xlift bench`: times a program's compilation and its calls.
 
 use std::num::NonZeroUsize;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use serde::Serialize;
 use xlift::bench::{Benchmark, Length, Profile, Report};
 use xlift::spread::Ranks;
-use xlift::{Program, Result};
+use xlift::{Program, Result, files};
 
 use crate::flags::{ProgramFlags, usage_error};
 use crate::output::{self, bytes, duration, table};
@@ -28,6 +29,9 @@ pub struct Args {
     /// Also show each kernel's time, its share of the machine's peak and its source ops
     #[arg(long)]
     profile: bool,
+    /// Write a timeline of kernels and threads, in the JSON format that ui.perfetto.dev opens
+    #[arg(long, value_name = "FILE")]
+    trace: Option<PathBuf>,
     /// Print one JSON object, with times in seconds
     #[arg(long)]
     json: bool,
@@ -47,8 +51,8 @@ pub fn main(args: Args, ranks: Option<&dyn Ranks>) -> Result<()> {
     let flags = &args.program;
     let length = args.iterations.map_or(Length::Time(args.seconds), |count| Length::Iterations(count.get()));
     if flags.shard_counts().len() > 1 || ranks.is_some() {
-        if args.profile {
-            usage_error("--profile takes one shard count, in one process");
+        if args.profile || args.trace.is_some() {
+            usage_error("--profile and --trace take one shard count, in one process");
         }
         return crate::scaling::main(flags, length, args.json, ranks);
     }
@@ -61,6 +65,9 @@ pub fn main(args: Args, ranks: Option<&dyn Ranks>) -> Result<()> {
     status.set_message("measuring");
     let report = benchmark.measure(length)?;
     let profile = args.profile.then(|| benchmark.profile(report.runs.iterations.min(1000))).transpose()?;
+    if let Some(path) = &args.trace {
+        files::write_bytes(path, benchmark.trace()?.as_bytes())?;
+    }
     drop(status);
     if args.json {
         return output::print_json(&Findings { report, profile });

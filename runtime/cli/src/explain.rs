@@ -85,7 +85,13 @@ fn layout(layout: &Layout) -> [String; 5] {
         "tiles of {}",
         if layout.tile.is_empty() { "1".into() } else { layout.tile.iter().join("x") }
     );
-    [layout.tensor.name.clone(), layout.tensor.r#type.clone(), place, tile, layout.origin.clone().unwrap_or_default()]
+    [
+        layout.tensor.name.clone(),
+        layout.tensor.r#type.clone(),
+        place,
+        tile,
+        layout.origin.clone().unwrap_or_default(),
+    ]
 }
 
 fn collective(collective: &Collective) -> [String; 5] {

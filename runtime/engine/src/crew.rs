@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 /// How long an idle worker stays. Waking one again takes tens of microseconds.
 const LINGER: Duration = Duration::from_micros(500);
 
-type Task = unsafe extern "C" fn(data: *mut (), begin: usize, end: usize, worker: usize);
+pub(crate) type Task = unsafe extern "C" fn(data: *mut (), begin: usize, end: usize, worker: usize);
 
 struct Job {
     task: Task,

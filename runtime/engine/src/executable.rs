@@ -16,6 +16,7 @@ use crate::crew::{Lease, parallel_for};
 use crate::guard::Guard;
 use crate::host::{Callbacks, Clock, Host, call_host, is_worth_sharing};
 use crate::memory::{Block, check_fits};
+use crate::timeline::{Recorder, Timeline, recorded_for};
 use crate::{Options, pipeline};
 
 /// Native code. Any number of threads may run it at once.
@@ -115,12 +116,22 @@ impl Executable {
 
     /// Times each step, as a mean over `runs` runs, in program order.
     pub fn profile(&self, args: &[Tensor], runs: usize) -> Result<Vec<KernelProfile>> {
+        self.profile_on(args, runs, None)
+    }
+
+    pub(crate) fn profile_on(
+        &self,
+        args: &[Tensor],
+        runs: usize,
+        timeline: Option<&Timeline>,
+    ) -> Result<Vec<KernelProfile>> {
         let unit = Unit::new();
         let (entry, steps) = driver::emit_profiled(&self.plan, &unit);
         let code = Code { jit: Jit::compile(unit, &self.isa)?, entry };
-        let mut clock = Clock { last_mark: Instant::now(), steps: vec![(0.0, 0); steps.len()] };
+        let mut totals = vec![(0.0, 0); steps.len()];
         for _ in 0..runs {
-            self.execute(&code, args, &no_callbacks, Some(&mut clock))?;
+            let clock = Clock { last_mark: Instant::now(), steps: &mut totals, timeline };
+            self.execute(&code, args, &no_callbacks, Some(clock))?;
         }
         let describe = |(step, (seconds, times)): (&Step, (f64, u64))| {
             let (name, origins) = match step {
@@ -144,7 +155,7 @@ impl Executable {
                 flops: self.step_flops(step) * times as f64 / runs as f64,
             }
         };
-        Ok(steps.iter().zip(clock.steps).map(describe).collect())
+        Ok(steps.iter().zip(totals).map(describe).collect())
     }
 
     /// With guard pages, the temporaries, and copies that take the place of the arguments and constants.
@@ -168,7 +179,7 @@ impl Executable {
         code: &Code,
         args: &[Tensor],
         callbacks: Callbacks,
-        mut clock: Option<&mut Clock>,
+        clock: Option<Clock>,
     ) -> Result<Vec<Tensor>> {
         let plan = &self.plan;
         ensure!(
@@ -188,18 +199,26 @@ impl Executable {
         let scratch = arena.wrapping_add(plan.arena_bytes);
         let frame = scratch.wrapping_add(plan.scratch_bytes * self.workers);
         let lease = (self.workers > 1).then(|| Lease::new(self.workers));
-        clock.iter_mut().for_each(|clock| clock.last_mark = Instant::now());
+        let timeline = clock.as_ref().and_then(|clock| clock.timeline);
+        let recorder = timeline.map(|timeline| Recorder { lease: lease.as_ref(), timeline });
+        let (fork, threads) = match &recorder {
+            Some(recorder) => (recorded_for as *const (), std::ptr::from_ref(recorder) as usize),
+            None => (
+                parallel_for as *const (),
+                lease.as_ref().map_or(0, |lease| std::ptr::from_ref(lease) as usize),
+            ),
+        };
         let mut host = Host {
             sites: &plan.host_calls,
             routines: &self.routines,
             callbacks,
             lease: lease.as_ref(),
             error: None,
-            clock,
+            clock: clock.map(|clock| Clock { last_mark: Instant::now(), ..clock }),
         };
         let header = Header {
-            parallel_for: parallel_for as *const () as usize,
-            threads: lease.as_ref().map_or(0, |lease| std::ptr::from_ref(lease) as usize),
+            parallel_for: fork as usize,
+            threads,
             call_host: call_host as *const () as usize,
             host: &raw mut host as usize,
             scratch: scratch as usize,

@@ -11,6 +11,7 @@ use xlift_library::Prepared;
 use xlift_passes::plan::HostSite;
 
 use crate::crew::{Lease, parallel_for};
+use crate::timeline::{SpanKind, Timeline};
 
 /// Runs the callback of this number on these operands.
 pub type Callbacks<'a> = &'a dyn Fn(u64, &[Tensor]) -> Result<Vec<Tensor>>;
@@ -24,13 +25,14 @@ pub(crate) struct Host<'a> {
     pub lease: Option<&'a Lease>,
     /// Why the run is stopping.
     pub error: Option<Error>,
-    pub clock: Option<&'a mut Clock>,
+    pub clock: Option<Clock<'a>>,
 }
 
 /// The time and the number of runs of each step of a profiled driver.
-pub(crate) struct Clock {
+pub(crate) struct Clock<'a> {
     pub last_mark: Instant,
-    pub steps: Vec<(f64, u64)>,
+    pub steps: &'a mut [(f64, u64)],
+    pub timeline: Option<&'a Timeline>,
 }
 
 pub(crate) fn prepare(sites: &[HostSite]) -> Vec<Option<Prepared>> {
@@ -44,6 +46,9 @@ pub(crate) unsafe extern "C" fn call_host(host: &mut Host, site: i64, buffers: *
         if let Some(clock) = &mut host.clock {
             let (seconds, runs) = &mut clock.steps[!site as usize];
             (*seconds, *runs) = (*seconds + clock.last_mark.elapsed().as_secs_f64(), *runs + 1);
+            if let Some(timeline) = clock.timeline {
+                timeline.record(SpanKind::Step(!site as usize), clock.last_mark);
+            }
             clock.last_mark = Instant::now();
         }
         return 0;

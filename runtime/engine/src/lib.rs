@@ -47,6 +47,7 @@ mod program;
 pub mod session;
 pub mod spread;
 mod strided;
+mod timeline;
 
 pub use executable::{Executable, KernelProfile};
 pub use files::Tensors;

@@ -21,6 +21,24 @@ fn the_profile_points_to_the_source() {
 }
 
 #[test]
+fn a_trace_puts_each_share_of_a_thread_inside_its_kernel() {
+    let folder = Folder::new();
+    folder.exits(0, "bench product.mlir --shape arg0=500000x2 --threads 2 --iterations 1 --trace trace.json");
+    let trace: serde_json::Value =
+        serde_json::from_slice(&std::fs::read(folder.path("trace.json")).unwrap()).unwrap();
+    let spans = trace["traceEvents"].as_array().unwrap().iter().filter(|event| event["ph"] == "X");
+    let (kernels, shares): (Vec<_>, Vec<_>) = spans.partition(|span| span["tid"] == 1);
+    assert!(!shares.is_empty());
+    for share in shares {
+        let since =
+            |kernel: &serde_json::Value| share["ts"].as_f64().unwrap() - kernel["ts"].as_f64().unwrap();
+        let kernel =
+            kernels.iter().find(|kernel| (0.0..kernel["dur"].as_f64().unwrap()).contains(&since(kernel)));
+        assert_eq!(kernel.unwrap()["name"], share["name"]);
+    }
+}
+
+#[test]
 fn open_and_impossible_shapes_are_refused() {
     let folder = Folder::new();
     assert_mentions(&folder.exits(1, "bench product.mlir"), &["--shape arg0="]);

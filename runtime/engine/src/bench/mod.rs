@@ -2,6 +2,7 @@
 
 mod peak;
 mod shards;
+mod trace;
 
 use std::time::{Duration, Instant};
 
@@ -116,6 +117,11 @@ impl Benchmark {
             working_bytes: executables().map(|executable| executable.working_bytes()).sum(),
             peak_resident_bytes: peak_resident_bytes(),
         })
+    }
+
+    /// Three more calls as a JSON trace of kernels and threads, for Perfetto.
+    pub fn trace(&self) -> Result<String> {
+        trace::trace(&self.launches)
     }
 
     /// Times each kernel over this many calls.
