@@ -28,7 +28,7 @@ pub struct Program {
 
 enum Source {
     StableHlo(StableHlo),
-    Graph { session: Session, function: Function },
+    Graph { session: Session, function: Box<Function> },
 }
 
 impl Program {
@@ -48,7 +48,7 @@ impl Program {
             let function = session.function(request)?;
             Ok(match options.has_annotations() {
                 true => Source::StableHlo(StableHlo::of_graph(function)),
-                false => Source::Graph { function, session },
+                false => Source::Graph { function: function.into(), session },
             })
         };
         let name = origin.to_string();
