@@ -1,21 +1,27 @@
 //! Builds the function that computes one spot with int8 weights.
 
-use std::cell::RefCell;
-
 use itertools::Itertools;
 use prost::Message;
-use xlift_hlo::{DType, DotDims, Result, Tensor, Type, bail, ensure, row_major_strides};
+use rustc_hash::FxHashMap;
+use xlift_hlo::DType::{F32, I8, I32};
+use xlift_hlo::{Dims, Result, Tensor, Type, bail, ensure};
 
+use super::body::{Body, Typed};
+use super::dot::Dot;
 use super::spots::{Kind, Spot};
+use super::weights::Weights;
 use super::{Mode, Settings};
-use crate::format::{proto, write_attrs, write_node};
-use crate::{Attr, Attrs, DataType, Graph, Node, Output};
+use crate::format::proto;
+use crate::{Attr, Attrs, Graph, Node, Output};
 
-use DType::{F32, I8, I32};
+/// Keeps an input that is always zero from being divided by zero.
+const SMALLEST_SCALE: f32 = 1e-30;
 
-/// The function, and an unnamed node that calls it. The weights are added to `graph`, and passed in.
+/// The function, and an unnamed node that calls it. The weights are passed in, and are added to `graph`
+/// unless they are `stored` there already.
 pub(super) fn build(
     graph: &mut Graph,
+    stored: &mut FxHashMap<Tensor, Output>,
     spot: &Spot,
     settings: &Settings,
     range: Option<[f32; 2]>,
@@ -25,14 +31,31 @@ pub(super) fn build(
     let body = Body::default();
     let input_type = if spot.has_activations() { F32 } else { product.attrs.or("Tindices", I32)? };
     let (x, w) = (body.param("input", input_type), body.param("weights", I8));
-    let result = match spot.kind {
-        Kind::Gather => body.gather(x, w, &weights),
-        _ => body
-            .layer(spot, &product.attrs, settings.mode, range, [x, w], &weights)
-            .map_err(|error| product.blame(error))?,
+    let prepare = |x| match (settings.mode, range) {
+        (Mode::Static, None) => bail!("static quantization needs the range of its input"),
+        (Mode::Static, Some(range)) if !weights.may_overflow => Ok(body.by_range(x, range, &weights)),
+        (Mode::Dynamic, _) if !weights.may_overflow => Ok(body.by_own_range(x, &weights)),
+        _ => Ok(Operand {
+            x,
+            zero_point: body.number(F32, 0.0),
+            correction: None,
+            scales: body.scales(&weights, 1.0),
+        }),
     };
+    let result = match &spot.kind {
+        Kind::Gather { axis } => Ok(body.gather(x, w, *axis, &weights)),
+        Kind::Dot(dot) => body.dot(x, w, dot, prepare),
+        Kind::Convolution { .. } => prepare(x).and_then(|input| {
+            Ok(body.dequantize(body.convolve(input.x, w, input.zero_point, spot, &product.attrs)?, &input))
+        }),
+    };
+    let mut y = result.map_err(|error| product.blame(error))?;
+    y = spot.bias.iter().fold(y, |y, bias| body.op("AddV2", &[y, body.constant(bias.clone())]));
+    y = spot.activation.iter().fold(y, |y, activation| body.op(activation, &[y]));
 
-    let mut stored = graph.constant(&format!("{}/weights", spot.function), weights.values);
+    let mut stored = *stored
+        .entry(weights.values)
+        .or_insert_with_key(|values| graph.constant(&format!("{}/weights", spot.function), values.clone()));
     if let Some(sharding) = spot.sharding {
         let attrs = graph.nodes[sharding].attrs.with("T", I8);
         stored = graph.add(&format!("{}/sharded_weights", spot.function), "XlaSharding", &[stored], attrs);
@@ -47,179 +70,62 @@ pub(super) fn build(
         attrs: attrs.into(),
         ..product
     };
-    Ok((body.finish(&spot.function, result), call))
+    Ok((body.finish(&spot.function, y), call))
 }
 
-struct Weights {
-    values: Tensor,
-    /// These two have the shape of the channels.
-    scales: Tensor,
-    sums: Tensor,
-}
-
-impl Weights {
-    fn new(spot: &Spot, per_channel: bool) -> Result<Self> {
-        let (floats, dims) = (spot.weights.as_slice::<f32>()?, spot.weights.dims());
-        ensure!(floats.iter().all(|w| w.is_finite()), "its weights hold a NaN or an infinity");
-        let sizes = spot.channels.iter().map(|&d| dims[d]).collect_vec();
-        let strides = row_major_strides(dims);
-        let channel = |i: usize| {
-            spot.channels.iter().fold(0, |channel, &d| channel * dims[d] + i / strides[d] % dims[d])
-        };
-        let mut largest = vec![0.0_f32; sizes.iter().product()];
-        floats.iter().enumerate().for_each(|(i, w)| largest[channel(i)] = w.abs().max(largest[channel(i)]));
-        let overall = largest.iter().copied().fold(0.0, f32::max);
-        let scale = |&own: &f32| {
-            Some(if per_channel { own } else { overall } / 127.0)
-                .filter(|scale| scale.is_normal())
-                .unwrap_or(1.0)
-        };
-        let (scales, mut sums) = (largest.iter().map(scale).collect_vec(), vec![0_i32; largest.len()]);
-        let quantize = |(i, w): (usize, &f32)| {
-            let (channel, q) = (channel(i), (w / scales[channel(i)]).round_ties_even() as i8);
-            sums[channel] = sums[channel].wrapping_add(q.into());
-            q
-        };
-        let values = Tensor::from_slice(dims, &floats.iter().enumerate().map(quantize).collect_vec())?;
-        Ok(Self {
-            values,
-            scales: Tensor::from_slice(&sizes, &scales)?,
-            sums: Tensor::from_slice(&sizes, &sums)?,
-        })
-    }
-}
-
-/// A tensor of the function. TensorFlow wants every node to state its types.
-#[derive(Clone, Copy)]
-struct Typed(Output, DType);
-
-#[derive(Default)]
-struct Body {
-    graph: RefCell<Graph>,
-    params: RefCell<Vec<proto::Argument>>,
+/// Activations as a product takes them, and what turns its result into real values.
+struct Operand {
+    x: Typed,
+    /// A float.
+    zero_point: Typed,
+    /// What the zero point adds to each channel of an integer product.
+    correction: Option<Typed>,
+    scales: Typed,
 }
 
 impl Body {
-    fn param(&self, name: &str, dtype: DType) -> Typed {
-        self.params.borrow_mut().push(proto::Argument { name: name.into(), r#type: DataType::from(dtype).0 });
-        Typed(self.graph.borrow_mut().add(name, "_Arg", &[], []), dtype)
+    fn scales(&self, weights: &Weights, factor: f32) -> Typed {
+        self.constant(Tensor::from_fn(Type::new(F32, &weights.channel_shape), |i| weights.scales[i] * factor))
     }
 
-    fn with(&self, op: &str, inputs: &[Typed], attrs: impl Into<Attrs>, dtype: DType) -> Typed {
-        let mut graph = self.graph.borrow_mut();
-        let name = format!("{op}_{}", graph.nodes.len());
-        Typed(graph.add(&name, op, &inputs.iter().map(|input| input.0).collect_vec(), attrs), dtype)
+    fn sums(&self, weights: &Weights, factor: i32) -> Typed {
+        self.ints(&weights.channel_shape, weights.sums.iter().map(|sum| sum.wrapping_mul(factor)))
     }
 
-    /// An op whose result has the type `T` of its first input.
-    fn op(&self, op: &str, inputs: &[Typed]) -> Typed {
-        self.with(op, inputs, [("T", inputs[0].1.into())], inputs[0].1)
+    fn quantize(&self, x: Typed, inverse_scale: Typed, zero_point: Typed) -> Typed {
+        let shifted = self.op("AddV2", &[self.op("Mul", &[x, inverse_scale]), zero_point]);
+        let capped = self.op("Minimum", &[shifted, self.number(F32, 127.0)]);
+        self.cast(self.op("Round", &[self.op("Maximum", &[capped, self.number(F32, -128.0)])]), I8)
     }
 
-    fn constant(&self, value: Tensor) -> Typed {
-        self.with(
-            "Const",
-            &[],
-            [("dtype", value.dtype().into()), ("value", value.clone().into())],
-            value.dtype(),
-        )
+    fn dequantize(&self, product: Typed, input: &Operand) -> Typed {
+        let corrected =
+            input.correction.map(|correction| self.cast(self.op("Sub", &[product, correction]), F32));
+        self.op("Mul", &[corrected.unwrap_or(product), input.scales])
     }
 
-    fn number(&self, dtype: DType, value: f32) -> Typed {
-        self.constant(Tensor::scalar(dtype, value))
-    }
-
-    fn ints(&self, dims: &[usize], values: impl IntoIterator<Item = impl TryInto<i32>>) -> Typed {
-        let values = values.into_iter().map(|value| value.try_into().unwrap_or(i32::MAX)).collect_vec();
-        self.constant(Tensor::from_fn(Type::new(I32, dims), |i| values[i]))
-    }
-
-    fn cast(&self, x: Typed, dtype: DType) -> Typed {
-        self.with("Cast", &[x], [("SrcT", x.1.into()), ("DstT", dtype.into())], dtype)
-    }
-
-    /// Some of the sizes of a tensor. A count of -1 takes all the rest.
-    fn sizes(&self, x: Typed, first: Typed, count: Typed) -> Typed {
-        let shape = self.with("Shape", &[x], [("T", x.1.into())], I32);
-        self.with("Slice", &[shape, first, count], [("T", I32.into()), ("Index", I32.into())], I32)
-    }
-
-    fn concatenate(&self, parts: [Typed; 2]) -> Typed {
-        self.with(
-            "ConcatV2",
-            &[parts[0], parts[1], self.number(I32, 0.0)],
-            [("T", I32.into()), ("N", 2_i64.into())],
-            I32,
-        )
-    }
-
-    fn gather(&self, indices: Typed, table: Typed, weights: &Weights) -> Typed {
-        let take = |x: Typed| {
-            let types = [("Tparams", x.1.into()), ("Tindices", indices.1.into()), ("Taxis", I32.into())];
-            self.with("GatherV2", &[x, indices, self.number(I32, 0.0)], types, x.1)
-        };
-        let scales =
-            self.op("ExpandDims", &[take(self.constant(weights.scales.clone())), self.number(I32, -1.0)]);
-        self.op("Mul", &[self.cast(take(table), F32), scales])
-    }
-
-    fn layer(
-        &self,
-        spot: &Spot,
-        attrs: &Attrs,
-        mode: Mode,
-        range: Option<[f32; 2]>,
-        [input, w]: [Typed; 2],
-        weights: &Weights,
-    ) -> Result<Typed> {
-        let (mut x, mut scales, mut zero_point) =
-            (input, self.constant(weights.scales.clone()), self.number(F32, 0.0));
-        if mode != Mode::WeightOnly {
-            let [scale, zero] = match (mode, range) {
-                (Mode::Static, Some(range)) => {
-                    let [low, high] = [range[0].min(0.0), range[1].max(0.0)];
-                    let scale = (high / 255.0 - low / 255.0).max(SMALLEST_SCALE);
-                    [scale, (-128.0 - low / scale).round_ties_even()].map(|value| self.number(F32, value))
-                }
-                (Mode::Static, None) => bail!("static quantization needs the range of its input"),
-                _ => self.measure(x),
-            };
-            let shifted = self.op("AddV2", &[self.op("Mul", &[x, self.op("Reciprocal", &[scale])]), zero]);
-            let clamped = self.op(
-                "Maximum",
-                &[self.op("Minimum", &[shifted, self.number(F32, 127.0)]), self.number(F32, -128.0)],
-            );
-            (x, scales, zero_point) =
-                (self.cast(self.op("Round", &[clamped]), I8), self.op("Mul", &[scales, scale]), zero);
+    /// Quantizes by a known range, so that the correction and the scales are constants.
+    fn by_range(&self, x: Typed, range: [f32; 2], weights: &Weights) -> Operand {
+        let [low, high] = [range[0].min(0.0), range[1].max(0.0)];
+        let scale = (high / 255.0 - low / 255.0).max(SMALLEST_SCALE);
+        let zero = (-128.0 - low / scale).round_ties_even();
+        let zero_point = self.number(F32, zero);
+        Operand {
+            x: self.quantize(x, self.number(F32, scale.recip()), zero_point),
+            zero_point,
+            correction: Some(self.sums(weights, zero as i32)),
+            scales: self.scales(weights, scale),
         }
-        let mut y = match &spot.kind {
-            Kind::Dot { dims, .. } => self.dot(x, w, dims),
-            Kind::Rows { dims } => {
-                let depth = spot.weights.dims()[dims.rhs_contracting[0]] as i64;
-                self.dot(self.op("Reshape", &[x, self.ints(&[2], [-1, depth])]), w, dims)
-            }
-            _ => self.convolve(x, w, zero_point, spot, attrs)?,
-        };
-        if mode != Mode::WeightOnly {
-            let correction =
-                self.op("Mul", &[self.constant(weights.sums.clone()), self.cast(zero_point, I32)]);
-            y = self.cast(self.op("Sub", &[y, correction]), F32);
+    }
+
+    fn by_own_range(&self, x: Typed, weights: &Weights) -> Operand {
+        let [scale, zero_point] = self.measure(x);
+        Operand {
+            x: self.quantize(x, self.op("Reciprocal", &[scale]), zero_point),
+            zero_point,
+            correction: Some(self.op("Mul", &[self.sums(weights, 1), self.cast(zero_point, I32)])),
+            scales: self.op("Mul", &[self.scales(weights, 1.0), scale]),
         }
-        y = self.op("Mul", &[y, scales]);
-        if let Kind::Dot { order, .. } = &spot.kind
-            && !order.is_sorted()
-        {
-            y = self.op("Transpose", &[y, self.ints(&[order.len()], order.iter().copied())]);
-        }
-        y = spot.bias.iter().fold(y, |y, bias| self.op("AddV2", &[y, self.constant(bias.clone())]));
-        y = spot.activation.iter().fold(y, |y, activation| self.op(activation, &[y]));
-        if let Kind::Rows { .. } = spot.kind {
-            let (rank, [zero, one]) =
-                (self.with("Rank", &[input], [("T", F32.into())], I32), [0, 1].map(|n| self.ints(&[1], [n])));
-            let leading = self.sizes(input, zero, self.op("Sub", &[rank, one]));
-            y = self.op("Reshape", &[y, self.concatenate([leading, self.sizes(y, one, one)])]);
-        }
-        Ok(y)
     }
 
     /// The scale and the zero point of a tensor's own range, widened to hold zero.
@@ -253,14 +159,48 @@ impl Body {
         self.with(op, inputs, if inputs.len() > 2 { attrs.with("Tindices", I32) } else { attrs }, dtype)
     }
 
-    fn dot(&self, x: Typed, w: Typed, dims: &DotDims) -> Typed {
-        let [lhs_contracting, rhs_contracting] = [&dims.lhs_contracting, &dims.rhs_contracting]
-            .map(|dims| dims.iter().map(|&d| d as u32).collect());
-        self.product(
-            "XlaDotV2",
-            &[x, w],
-            &proto::DotDimensions { lhs_contracting, rhs_contracting, ..Default::default() },
-        )
+    fn gather(&self, indices: Typed, table: Typed, axis: usize, weights: &Weights) -> Typed {
+        let take = |x: Typed, axis: usize| {
+            let types = [("Tparams", x.1.into()), ("Tindices", indices.1.into()), ("Taxis", I32.into())];
+            self.with("GatherV2", &[x, indices, self.ints(&[], [axis])], types, x.1)
+        };
+        self.op("Mul", &[self.cast(take(table, axis), F32), take(self.scales(weights, 1.0), 0)])
+    }
+
+    fn dot(
+        &self,
+        x: Typed,
+        w: Typed,
+        dot: &Dot,
+        prepare: impl Fn(Typed) -> Result<Operand>,
+    ) -> Result<Typed> {
+        let ones = |shape: &Dims| self.constant(Tensor::from_fn(Type::new(F32, shape), |_| 1.0_f32));
+        let x = dot.stretch.iter().fold(x, |x, shape| self.op("Mul", &[x, ones(shape)]));
+        // XlaDotV2 counts dimensions from the front, so leading ones of unknown number are flattened.
+        let number = |n: i64| self.ints(&[1], [n]);
+        let leading = dot.trailing.map(|trailing| {
+            self.op("Sub", &[self.with("Rank", &[x], [("T", F32.into())], I32), number(trailing as i64)])
+        });
+        let flat = leading.map_or(x, |leading| {
+            self.op("Reshape", &[x, self.concatenate([number(-1), self.sizes(x, leading, number(-1))])])
+        });
+
+        let input = prepare(flat)?;
+        let list = |dims: &Dims| dims.iter().map(|&d| d as u32).collect();
+        let numbers = proto::DotDimensions {
+            lhs_contracting: list(&dot.dims.lhs_contracting),
+            rhs_contracting: list(&dot.dims.rhs_contracting),
+            lhs_batch: list(&dot.dims.lhs_batch),
+            rhs_batch: list(&dot.dims.rhs_batch),
+        };
+        let mut y = self.dequantize(self.product("XlaDotV2", &[input.x, w], &numbers), &input);
+        if !dot.order.is_sorted() {
+            y = self.op("Transpose", &[y, self.ints(&[dot.order.len()], dot.order.iter().copied())]);
+        }
+        Ok(leading.map_or(y, |leading| {
+            let shape = [self.sizes(x, number(0), leading), self.sizes(y, number(1), number(-1))];
+            self.op("Reshape", &[y, self.concatenate(shape)])
+        }))
     }
 
     /// Pads with the zero point, which stands for zero, so that one correction holds at the borders too.
@@ -339,39 +279,4 @@ impl Body {
         ];
         Ok(self.product("XlaConvV2", &inputs, &numbers))
     }
-
-    fn finish(self, name: &str, result: Typed) -> proto::FunctionDef {
-        let (graph, params) = (self.graph.into_inner(), self.params.into_inner());
-        // A function refers to a result by the name that its op gives it.
-        let reference = |output: Output| {
-            let node = &graph.nodes[output.node];
-            match &*node.op {
-                "_Arg" => node.name.to_string(),
-                "AddV2" | "FloorDiv" | "FloorMod" | "Maximum" | "Minimum" | "Mul" | "RealDiv" | "Sub" => {
-                    format!("{}:z:0", node.name)
-                }
-                "Cast" | "Reciprocal" | "Round" | "Transpose" => format!("{}:y:0", node.name),
-                "Relu" | "Relu6" => format!("{}:activations:0", node.name),
-                _ => format!("{}:output:0", node.name),
-            }
-        };
-        proto::FunctionDef {
-            node_def: graph.nodes[params.len()..]
-                .iter()
-                .map(|node| write_node(&graph, node, reference))
-                .collect(),
-            ret: vec![proto::StringEntry { key: "result".into(), value: reference(result.0) }],
-            attr: write_attrs(&[("tf_quant.composite_function", true.into())].into()),
-            signature: proto::OpDef {
-                name: name.into(),
-                input_arg: params,
-                output_arg: vec![proto::Argument { name: "result".into(), r#type: DataType::from(F32).0 }],
-                ..Default::default()
-            },
-            control_ret: Vec::new(),
-        }
-    }
 }
-
-/// Keeps an input that is always zero from being divided by zero.
-const SMALLEST_SCALE: f32 = 1e-30;

@@ -41,7 +41,20 @@ pub(super) fn freeze(
     claimed.into_iter().for_each(|(name, id)| graph.nodes[id].name = name.into());
 
     embed_variables(&mut graph, model)?;
+    stop_waiting_for_constants(&mut graph);
     Ok((Function::new(&graph, &[], &results, &targets)?, inputs, outputs))
+}
+
+/// A SavedModel's function waits for each read of a variable, which would keep the floats beside their int8
+/// copies. A node now waits for whatever the constant waited for.
+fn stop_waiting_for_constants(graph: &mut Graph) {
+    for id in 0..graph.nodes.len() {
+        let awaited = |source: &NodeId| match &graph.nodes[*source] {
+            node if &*node.op == "Const" => node.controls.clone(),
+            _ => vec![*source],
+        };
+        graph.nodes[id].controls = graph.nodes[id].controls.iter().flat_map(awaited).unique().collect();
+    }
 }
 
 fn constant(value: &Tensor) -> Attrs {

@@ -4,14 +4,18 @@
 //! composite function that takes and gives floats. A real value is scale × (q − zero point). Weights are
 //! symmetric, so an integer product needs just one correction: the input's zero point times each channel's sum.
 
+mod body;
 mod composite;
+mod dot;
 mod freeze;
 mod spots;
+mod weights;
 
 use std::str::FromStr;
 
 use itertools::Itertools;
 use prost::Message;
+use rustc_hash::FxHashMap;
 use xlift_hlo::{DType, Error, Result, bail, ensure};
 
 use self::spots::Spot;
@@ -151,6 +155,7 @@ impl Quantizer {
         instrument: bool,
     ) -> Result<crate::format::proto::GraphDef> {
         let (mut graph, mut functions, mut kept) = (self.frozen.graph.clone(), Vec::new(), Vec::new());
+        let mut stored = FxHashMap::default();
         let float = || [("T", Attr::from(DType::F32))];
         for (i, (spot, names)) in self.spots.iter().zip(self.spots()).enumerate() {
             // The spot's last node becomes an identity, so that its users and its name stay as they are.
@@ -161,7 +166,7 @@ impl Quantizer {
             let mut results = vec![("unquantized", float_result)];
             if versions != Versions::Float {
                 let (function, mut call) =
-                    composite::build(&mut graph, spot, &self.settings, ranges.get(i).copied())?;
+                    composite::build(&mut graph, &mut stored, spot, &self.settings, ranges.get(i).copied())?;
                 call.name = names.quantized_result.into();
                 functions.push(function);
                 results.retain(|_| versions != Versions::Quantized);

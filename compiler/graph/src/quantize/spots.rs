@@ -2,10 +2,14 @@
 
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
-use xlift_hlo::{DType, Dims, DotDims, Result, Tensor};
+use xlift_hlo::{DType, Result, Tensor};
 
+use super::dot::Dot;
 use crate::frames::Frames;
 use crate::{Attr, Function, Graph, Node, NodeId, Output};
+
+/// A table with shorter slices than this would not shrink enough to repay a scale for each.
+const SHORTEST_SLICE: usize = 8;
 
 pub(super) struct Spot {
     pub function: String,
@@ -17,33 +21,27 @@ pub(super) struct Spot {
     pub weights: Tensor,
     /// The `XlaSharding` node that the weights pass through.
     pub sharding: Option<NodeId>,
-    /// The dimensions of the weights that tell output channels apart.
-    pub channels: Dims,
+    /// For each of the product's last dimensions, the dimension of the weights that it follows.
+    pub channels: Vec<Option<usize>>,
     pub bias: Option<Tensor>,
     /// `Relu` or `Relu6`.
     pub activation: Option<String>,
 }
 
 pub(super) enum Kind {
-    /// The result's dimensions are then put in `order`.
-    Dot {
-        dims: DotDims,
-        order: Vec<usize>,
-    },
-    /// A matrix applied to the last dimension of an input of any rank.
-    Rows {
-        dims: DotDims,
-    },
+    Dot(Box<Dot>),
     /// With channels last. Depthwise weights are held as those of a grouped convolution.
     Convolution {
         groups: Option<usize>,
     },
-    Gather,
+    Gather {
+        axis: usize,
+    },
 }
 
 impl Spot {
     pub fn has_activations(&self) -> bool {
-        !matches!(self.kind, Kind::Gather)
+        !matches!(self.kind, Kind::Gather { .. })
     }
 }
 
@@ -57,13 +55,12 @@ pub(super) fn find(function: &Function) -> Result<Vec<Spot>> {
     };
     let mut counts = FxHashMap::default();
     let spot = |(id, node): (NodeId, &Node)| {
-        let mut spot = product(graph, id, node)?;
+        let mut spot = [1, 0].into_iter().find_map(|side| product(graph, id, node, side))?;
         let mut parts = Vec::new();
         if let Some((user, node)) = sole_user(id).filter(|_| spot.has_activations())
-            && let ("BiasAdd" | "Add" | "AddV2", &[_, bias]) = (&*node.op, &node.inputs[..])
+            && let ("BiasAdd" | "Add" | "AddV2", &[left, right]) = (&*node.op, &node.inputs[..])
             && node.attrs.or("data_format", "NHWC").is_ok_and(|format| format == "NHWC")
-            && let Some(bias) = constant(graph, bias)
-            && (!matches!(spot.kind, Kind::Rows { .. }) || bias.dims().len() <= 1)
+            && let Some(bias) = constant(graph, if left.node == id { right } else { left })
         {
             spot.nodes.push(user);
             spot.bias = Some(bias);
@@ -86,92 +83,66 @@ pub(super) fn find(function: &Function) -> Result<Vec<Spot>> {
     Ok(graph.nodes.iter().enumerate().filter(|&(id, _)| frames.of[id] == 0).filter_map(spot).collect())
 }
 
-fn product(graph: &Graph, id: NodeId, node: &Node) -> Option<Spot> {
-    let &[mut input, mut stored, ref rest @ ..] = &node.inputs[..] else { return None };
-    if node.op.starts_with("Gather") {
-        std::mem::swap(&mut input, &mut stored);
-    }
-    let weights = || {
-        constant(graph, stored).filter(|weights| weights.dtype() == DType::F32 && weights.ty().count() > 0)
-    };
-    let flip = |name| usize::from(node.attrs.flag(name));
+/// The spot of a node whose input number `side` is weights.
+fn product(graph: &Graph, id: NodeId, node: &Node, side: usize) -> Option<Spot> {
     let channels_last = node.attrs.get::<&str>("data_format").is_none_or(|format| format.ends_with('C'));
-    let (name, kind, rank) = match &*node.op {
-        "MatMul" => (
-            "matmul",
-            Kind::Dot {
-                dims: DotDims::contracting(1 - flip("transpose_a"), flip("transpose_b")),
-                order: vec![0, 1],
-            },
-            2,
-        ),
-        "BatchMatMul" | "BatchMatMulV2" if flip("adj_x") == 0 => {
-            ("batch_matmul", Kind::Rows { dims: DotDims::contracting(1, flip("adj_y")) }, 2)
-        }
-        "Einsum" => einsum(node.attrs.get("equation")?).map(|(kind, rank)| ("einsum", kind, rank))?,
-        "Conv2D" if channels_last => ("conv2d", Kind::Convolution { groups: None }, 4),
-        "Conv3D" if channels_last => ("conv3d", Kind::Convolution { groups: None }, 5),
-        "DepthwiseConv2dNative" if channels_last => {
-            ("depthwise_conv2d", Kind::Convolution { groups: Some(*weights()?.dims().get(2)?) }, 4)
-        }
-        "Gather" | "GatherV2" => {
-            let is_first_axis = rest
-                .iter()
-                .all(|&axis| constant(graph, axis).and_then(|axis| axis.to_integers()) == Some(vec![0]));
-            (is_first_axis && node.attrs.get("batch_dims").unwrap_or(0_i64) == 0).then_some((
-                "gather",
-                Kind::Gather,
-                2,
-            ))?
-        }
+    let name = match (&*node.op, side) {
+        ("MatMul", _) => "matmul",
+        ("BatchMatMul" | "BatchMatMulV2" | "BatchMatMulV3", _) => "batch_matmul",
+        ("Einsum", _) => "einsum",
+        ("Conv2D", 1) if channels_last => "conv2d",
+        ("Conv3D", 1) if channels_last => "conv3d",
+        ("DepthwiseConv2dNative", 1) if channels_last => "depthwise_conv2d",
+        ("Gather" | "GatherV2", 0) if node.attrs.get("batch_dims").unwrap_or(0_i64) == 0 => "gather",
         _ => return None,
     };
-    let mut weights = weights().filter(|weights| weights.dims().len() == rank)?;
-    let channels = match &kind {
-        Kind::Dot { dims, .. } | Kind::Rows { dims } => dims.rhs_free(rank),
-        Kind::Convolution { .. } => Dims::from_elem(rank - 1, 1),
-        Kind::Gather => Dims::from_elem(0, 1),
-    };
-    if let (Kind::Convolution { groups: Some(_) }, &[height, width, inputs, multiplier]) =
-        (&kind, weights.dims())
-    {
-        weights =
-            weights.reinterpret(weights.ty().with_dims(&[height, width, 1, inputs * multiplier])).ok()?;
+    // Of these ops, only BatchMatMulV3 may mix types.
+    if ["Ta", "Tb", "Tout"].iter().any(|name| node.attrs.get(name).is_some_and(|t: DType| t != DType::F32)) {
+        return None;
     }
-    let sharding =
-        Some(graph.through_identities(stored).node).filter(|&id| &*graph.nodes[id].op == "XlaSharding");
+    let (input, stored) = (*node.inputs.get(1 - side)?, *node.inputs.get(side)?);
+    let weights = constant(graph, stored).filter(|w| w.dtype() == DType::F32 && w.ty().count() > 0)?;
+    let (kind, shape) = match (name, weights.dims()) {
+        ("conv2d", shape @ [_, _, _, _]) | ("conv3d", shape @ [_, _, _, _, _]) => {
+            (Kind::Convolution { groups: None }, shape.to_vec())
+        }
+        ("depthwise_conv2d", &[height, width, inputs, multiplier]) => {
+            (Kind::Convolution { groups: Some(inputs) }, vec![height, width, 1, inputs * multiplier])
+        }
+        ("gather", shape) => (Kind::Gather { axis: gather_axis(graph, node, &weights)? }, shape.to_vec()),
+        (_, shape) => {
+            let dot = Dot::new(node, side, shape)?;
+            let shape = dot.weights.to_vec();
+            (Kind::Dot(dot.into()), shape)
+        }
+    };
+    let channels = match &kind {
+        Kind::Dot(dot) => dot.channels(),
+        Kind::Convolution { .. } => vec![Some(shape.len() - 1)],
+        Kind::Gather { axis } => (*axis..shape.len()).map(|d| (d == *axis).then_some(d)).collect(),
+    };
+    let is_sharding =
+        |&id: &NodeId| &*graph.nodes[id].op == "XlaSharding" && shape.len() == weights.dims().len();
     Some(Spot {
         function: name.into(),
         nodes: vec![id],
         kind,
         input,
-        weights,
-        sharding,
+        sharding: Some(graph.through_identities(stored).node).filter(is_sharding),
+        weights: weights.reinterpret(weights.ty().with_dims(&shape)).ok()?,
         channels,
         bias: None,
         activation: None,
     })
 }
 
-/// An equation that is one dot with no batch, and the rank of its right operand.
-fn einsum(equation: &str) -> Option<(Kind, usize)> {
-    let (inputs, output) = equation.split_once("->")?;
-    let (left, right) = inputs.split_once(',')?;
-    let mut dims = DotDims::default();
-    for (l, label) in left.char_indices() {
-        dims.lhs_contracting.extend(right.contains(label).then_some(l));
-        dims.rhs_contracting.extend(right.find(label));
-    }
-    let free: String = left
-        .chars()
-        .chain(right.chars())
-        .filter(|&label| left.contains(label) != right.contains(label))
-        .collect();
-    let order: Vec<_> = output.chars().map(|label| free.find(label)).collect::<Option<_>>()?;
-    let is_plain = [left, right, output]
-        .iter()
-        .all(|term| term.chars().all_unique() && term.chars().all(|c| c.is_ascii_alphabetic()));
-    (is_plain && order.len() == free.len()).then_some((Kind::Dot { dims, order }, right.len()))
+fn gather_axis(graph: &Graph, node: &Node, table: &Tensor) -> Option<usize> {
+    let axis = match node.inputs.get(2) {
+        Some(&axis) => constant(graph, axis)?.to_integers()?.into_iter().exactly_one().ok()?,
+        None => 0,
+    };
+    let axis = usize::try_from(if axis < 0 { axis + table.dims().len() as i64 } else { axis }).ok()?;
+    (table.ty().count() / table.dims().get(axis)? >= SHORTEST_SLICE).then_some(axis)
 }
 
 /// The value of a constant, or of a few ops that rearrange one.

@@ -90,6 +90,54 @@ fn every_mode_stays_close_to_the_float_model() {
 }
 
 #[test]
+fn weights_may_be_batched_transposed_or_on_the_left() {
+    let cases: [(_, &[_], &[_]); 10] = [
+        ("MatMul w x", &[6, 3], &[5, 6]),
+        ("MatMul w x transpose_a=true transpose_b=true", &[3, 6], &[6, 5]),
+        ("BatchMatMulV2 x w adj_x=true", &[2, 2, 6, 3], &[6, 5]),
+        ("BatchMatMulV2 x w adj_y=true", &[3, 6], &[2, 5, 6]),
+        ("BatchMatMulV3 x w", &[2, 4, 1, 3, 6], &[1, 2, 6, 5]),
+        ("BatchMatMulV2 w x", &[4, 2, 6, 3], &[2, 5, 6]),
+        ("Einsum x w equation=...k,kn->...n", &[6], &[6, 5]),
+        ("Einsum x w equation=bhk,khn->bhn", &[3, 2, 6], &[6, 2, 5]),
+        ("Einsum w x equation=nhk,...hk->...n", &[3, 4, 2, 6], &[5, 2, 6]),
+        ("Conv3D x w strides=[1,1,2,1,1] padding=SAME", &[1, 3, 4, 3, 2], &[2, 3, 2, 2, 3]),
+    ];
+    for ((line, x, w), mode) in cases.into_iter().cartesian_product([Mode::Static, Mode::WeightOnly]) {
+        let sizes = x.iter().map(|&size| size as i64).collect_vec();
+        let model = || with_weights(&format!("y = {line}"), (DType::F32, &sizes), &[("w", noise(w, 2))]);
+        let graph_def = quantizer(model(), mode).graph_def(&[[-1.0, 1.5]]).unwrap();
+        let error = error(model(), &graph_def, noise(x, 5));
+        assert!((1e-4..0.02).contains(&error), "{line}, {mode:?}: {error}");
+    }
+}
+
+#[test]
+fn a_table_is_gathered_along_any_axis() {
+    for axis in ["0", "1", "-1"] {
+        let (text, weights) = (format!("y = GatherV2 t x {axis}"), [("t", noise(&[4, 5, 6], 5))]);
+        let table = || with_weights(&text, (DType::I32, &[-1, 1]), &weights);
+        let graph_def = quantizer(table(), Mode::WeightOnly).graph_def(&[]).unwrap();
+        assert!((1e-4..0.01).contains(&error(table(), &graph_def, tensor("2x1[3,1]"))), "{axis}");
+    }
+}
+
+#[test]
+fn weights_that_are_shared_or_waited_for_are_stored_once() {
+    let text = "a = MatMul x w; b = MatMul a w; c = MatMul b w; done = NoOp ^w; y = Identity c ^done";
+    let model = with_weights(text, (DType::F32, &[-1, 200]), &[("w", noise(&[200, 200], 5))]);
+    assert!(quantizer(model, Mode::WeightOnly).graph_def(&[]).unwrap().len() < 2 * 200 * 200);
+}
+
+#[test]
+fn a_sum_too_long_for_int32_is_taken_in_floats() {
+    let ones = |dims: &[usize]| Tensor::from_fn(Type::new(DType::F32, dims), |_| 1.0);
+    let model = || with_weights("y = MatMul x w", (DType::F32, &[1, 70_000]), &[("w", ones(&[70_000, 1]))]);
+    let graph_def = quantizer(model(), Mode::Dynamic).graph_def(&[]).unwrap();
+    assert!(error(model(), &graph_def, ones(&[1, 70_000])) < 1e-3);
+}
+
+#[test]
 fn a_table_shrinks_to_about_a_quarter() {
     let table =
         || with_weights("y = GatherV2 table x 0", (DType::I32, &[-1]), &[("table", noise(&[200, 256], 5))]);
