@@ -334,6 +334,24 @@ fn convolutions() {
 }
 
 #[test]
+fn vast_padding_is_not_stored() {
+    let b = Builder::new();
+    let [x, kernel] = [[8, 8, 4], [8, 8, 3]].map(|dims| b.param(Type::new(DType::F32, &dims)));
+    let layout = || ConvLayout { batch: 0, feature: 1, spatial: [2][..].into() };
+    let window = vec![WindowDim { size: 3, stride: 1 << 30, low: 1 << 33, ..WindowDim::UNIT }];
+    let dims = ConvDims {
+        input: layout(),
+        kernel: layout(),
+        output: layout(),
+        window,
+        feature_groups: 1,
+        batch_groups: 1,
+    };
+    let result = b.op(Op::Convolution { dims: dims.into(), dtype: DType::F32 }, &[x, kernel]).unwrap();
+    assert!(prepare(&b.finish(&[result]), &|_| false, &Isa::host().unwrap().target()).unwrap().is_none());
+}
+
+#[test]
 fn a_deep_kernel_gradient_is_split_by_its_batch() {
     let kernels = check(&mut Dice(4), |b, _| {
         let [x, dy] = [[12, 20, 20, 1], [12, 20, 20, 8]].map(|dims| b.param(Type::new(DType::F32, &dims)));

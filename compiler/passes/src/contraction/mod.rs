@@ -5,6 +5,7 @@
 
 mod axes;
 mod border;
+mod cycles;
 mod deep;
 mod epilogue;
 mod layout;

@@ -15,6 +15,9 @@ use crate::Target;
 /// A padded convolution with fewer multiplications than this is left to a loop nest.
 const MIN_PADDED_WORK: usize = 1024;
 
+/// Padding may always make an input this many times as large.
+const MAX_GROWTH: f64 = 16.0;
+
 /// Removes the padding of convolutions, splits deep sums with small results, and packs the operands
 /// that are `fixed`: constant, or the same in each trip of a loop. Returns `None` if nothing changes.
 /// Regions are left as they are.
@@ -68,7 +71,16 @@ fn is_tileable(func: &Func, node: &Node) -> bool {
     operand_types(func, node).is_some_and(|operands| sum_type(&node.op, operands).is_some())
 }
 
+/// Whether a node is a convolution whose padding is worth storing.
 fn is_padded(func: &Func, node: &Node) -> bool {
+    let Op::Convolution { dims, .. } = &node.op else { return false };
     let work = func.ty(node.results[0]).count().saturating_mul(depth(&node.op, func.ty(node.operands[1])));
-    matches!(&node.op, Op::Convolution { dims, .. } if has_padding(dims)) && work >= MIN_PADDED_WORK
+    // Windows that are far apart may span far more padding than they read.
+    let input = func.ty(node.operands[0]);
+    let growth = dims.window.iter().zip(&dims.input.spatial).map(|(window, &d)| {
+        window.base_dilation as f64
+            + ((window.low as f64).abs() + (window.high as f64).abs()) / input.dims[d] as f64
+    });
+    let is_modest = growth.product::<f64>() <= (work as f64 / input.count() as f64).max(MAX_GROWTH);
+    has_padding(dims) && work >= MIN_PADDED_WORK && is_modest
 }

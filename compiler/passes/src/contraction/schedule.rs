@@ -1,11 +1,11 @@
-//! Chooses a register tile, cache blocks and what to pack, by a formula for the time each would take.
+//! Chooses a register tile, cache blocks and what to pack, by the time that `cycles` expects each to take.
 //!
 //! The loops are those of BLIS with the operands' places swapped. A block of the right operand stays
 //! in L2, as *panels* that are one tile wide. A *strip* of the left operand, one tile high, stays in
 //! L1 while it meets each panel. Tiles add up in scratch memory, which the epilogue reads a strip at a time.
 
 use super::axes::{self, Axis};
-use super::layout::{Form, LHS, Layout, OUT, RHS};
+use super::layout::{Form, LHS, Layout, RHS};
 use crate::Target;
 
 /// Each row of a tile holds a pointer in a scalar register.
@@ -14,9 +14,6 @@ const MAX_TILE_VECTORS: usize = 8;
 /// The most scratch memory for sums that wait for their next block.
 const MAX_SUMS_BYTES: usize = 1 << 20;
 pub const CACHE_LINE: usize = 64;
-
-/// Cycles before a multiply-add can use the result of another. Two start each cycle.
-const LATENCY: f64 = 5.0;
 
 /// Places in an operand that a prefetcher follows at once.
 const STREAMS: usize = 8;
@@ -116,7 +113,6 @@ impl Schedule {
                     break;
                 };
                 let cycles = schedule.cycles(layout, target);
-
                 if best.as_ref().is_none_or(|best| cycles <= best.1) {
                     best = Some((schedule, cycles));
                 }
@@ -242,75 +238,6 @@ impl Schedule {
     pub fn panels(&self, layout: &Layout) -> usize {
         layout.vectors(self.lanes).div_ceil(self.tile_vectors)
     }
-
-    /// A rough time on one core.
-    fn cycles(&self, layout: &Layout, target: &Target) -> f64 {
-        let &Self { form, lanes, tile_rows, tile_vectors, .. } = self;
-        let (columns, rows) = (layout.vector_axis(), axes::count(&layout.rows));
-        let (strips, panels) = (rows.div_ceil(tile_rows) as f64, self.panels(layout) as f64);
-        let (depth, blocks) = (axes::count(&layout.depth) as f64, self.cut.blocks(&layout.depth) as f64);
-        let (height, width) = (tile_rows as f64, tile_vectors as f64);
-        let multiply = if layout.sum.is_integer() || !target.fma { 1.0 } else { 0.5 };
-        let load = |operand: usize, stride: isize, lanes: usize| {
-            let widening = if layout.needs_widening(operand) { 2.0 } else { 1.0 };
-            match layout.pair {
-                _ if layout.is_contiguous(operand, stride) => 0.5 * widening,
-                Some(_) if stride == 1 || lanes == 1 => 2.5,
-                None if lanes == 1 => 0.5 * widening,
-                _ => 1.2 * lanes as f64 * widening,
-            }
-        };
-        let rhs_load = load(RHS, columns.strides[RHS], lanes);
-
-        let tile = if form == Form::Inner {
-            let sums = height * lanes as f64;
-            let rhs = load(RHS, layout.inner_depth().strides[RHS], self.full_lanes);
-            let lhs = if self.pack_lhs.is_some() {
-                0.5
-            } else {
-                load(LHS, layout.inner_depth().strides[LHS], self.full_lanes)
-            };
-            let step = (sums * multiply).max(height * lhs + lanes as f64 * rhs).max(LATENCY);
-            let run = layout.inner_depth().size;
-            depth / run as f64 * run.div_ceil(self.full_lanes) as f64 * step + 3.0 * sums + 10.0
-        } else {
-            let lhs = match form {
-                Form::Lanewise => width * load(LHS, columns.strides[LHS], lanes),
-                _ if self.pack_lhs.is_some() => 0.5,
-                _ => load(LHS, 0, 1),
-            };
-            let rhs = if self.pack_rhs { 0.5 } else { rhs_load };
-            let (sums, loads) = (height * width, height * lhs + width * rhs);
-            // Loads also take issue slots, and those of panels come from L2.
-            let step =
-                (sums * multiply).max(loads).max(LATENCY / self.copies as f64) + 0.05 * (loads + width) + 0.3;
-            let refetch = match Locality::of(layout, target) {
-                Locality::Resident if !self.pack_rhs => 0.1 * width,
-                Locality::Streamed if !self.pack_rhs => 0.2 * width,
-                _ => 0.0,
-            };
-            // Each run of steps starts in new cache lines of the strip.
-            let runs = depth / layout.inner_depth().size as f64;
-            depth * (step + refetch) + runs * 1.5 * height + blocks * (sums + 10.0)
-        };
-
-        let mut packing = 0.0;
-        if self.pack_rhs {
-            let transposes = layout.depth.iter().any(|axis| layout.is_contiguous(RHS, axis.strides[RHS]));
-            let vector = 3.0 + if transposes { rhs_load.min(3.0) } else { rhs_load };
-            packing += rows.div_ceil(self.block_rows) as f64 * panels * width * depth * vector + 30.0;
-        }
-        if self.pack_lhs.is_some() {
-            let step = if form == Form::Inner { 1.5 * height } else { 2.0 };
-            packing += (panels / self.block_panels as f64).ceil() * strips * depth * step;
-        } else if form == Form::Outer && overflows_l1(layout, target, self.cut) {
-            packing += (panels / self.block_panels as f64).ceil() * strips * depth * 4.0;
-        }
-        let strided = columns.strides[OUT..].iter().filter(|&&stride| stride != 0 && stride != 1).count();
-        let finish = 3.0 + 2.5 * (strided * lanes) as f64;
-        let each = strips * panels * tile + packing + (rows * layout.vectors(lanes)) as f64 * finish;
-        axes::count(&layout.batch) as f64 * (each + 20.0)
-    }
 }
 
 /// The size of the right operand of one product.
@@ -328,7 +255,7 @@ fn step_stride(layout: &Layout) -> Option<isize> {
 }
 
 /// Whether a strip in place would evict itself from L1, as steps that are a large power of two apart use few sets.
-fn overflows_l1(layout: &Layout, target: &Target, cut: Cut) -> bool {
+pub(super) fn overflows_l1(layout: &Layout, target: &Target, cut: Cut) -> bool {
     let step = layout.inner_depth().strides[LHS].unsigned_abs() * layout.dtypes[LHS].bytes();
     let shadow = 1 << step.trailing_zeros().min(12);
     step > 0 && shadow > CACHE_LINE && cut.steps(&layout.depth) * shadow > target.l1 / 2
