@@ -108,7 +108,7 @@ impl Session {
         shard_inputs(&mut selection, &self.0.options)?;
         let clustering = cluster(&mut selection.function, &self.0.model.library, &self.0.policy)?;
         let runner = Runner::new(selection.function.clone(), &clustering.clusters)?;
-        Ok(Function { session: self.clone(), selection: selection.into(), clustering, runner: runner.into() })
+        Ok(Function { session: self.clone(), selection, clustering, runner })
     }
 
     /// The present values of the variables, in name order.
@@ -168,9 +168,9 @@ fn shard_inputs(selection: &mut Selection, options: &Options) -> Result<()> {
 /// Part of a model, ready to call. It compiles once for each shape of its inputs, in a bounded cache.
 pub struct Function {
     session: Session,
-    selection: Box<Selection>,
+    selection: Selection,
     clustering: Clustering,
-    runner: Box<Runner>,
+    runner: Runner,
 }
 
 impl Function {
