@@ -31,9 +31,9 @@ pub fn choose(
         let fetches: f64 = (0..site.operands).map(|operand| fetch_cost(operand, &layouts[operand])).sum();
         let partial = !site.rule.reduced(&assignment).is_empty();
         let (mut moves, mut sums) = (fetches, 0.0);
-        for result in site.operands..site.slots.len() {
-            moves += cost::reshard(ty(result), &layouts[result], layout(result));
-            sums += if partial { cost::exchange(&tile_type(ty(result), &layouts[result])) } else { 0.0 };
+        for (result, made) in layouts.iter().enumerate().skip(site.operands) {
+            moves += cost::reshard(ty(result), made, layout(result));
+            sums += if partial { cost::exchange(&tile_type(ty(result), made)) } else { 0.0 };
         }
         let factors = site.rule.factors.iter().zip(&assignment);
         let halos =

@@ -3,8 +3,8 @@
 use xlift::spread::{Ranks, Spread};
 use xlift::{Program, Result, Tensor};
 
-/// Set by the launchers of Open MPI, of MPICH and its kin, and of Slurm with PMIx.
-const JOB_SIZES: [&str; 3] = ["OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"];
+/// Set by the launchers of Open MPI, and of MPICH and its kin.
+const JOB_SIZES: [&str; 2] = ["OMPI_COMM_WORLD_SIZE", "PMI_SIZE"];
 
 /// Gives `work` the ranks, if this process is one of several. Starting MPI takes a while, so others skip it.
 pub fn join(work: impl FnOnce(Option<&dyn Ranks>) -> Result<()>) -> Result<()> {
