@@ -241,6 +241,15 @@ fn a_uniform_complex_result_keeps_both_parts() {
     check([], |b, []| Ok([b.complex(b.full(&ty, 2)?, b.full(&ty, 5)?)?]));
 }
 
+#[test]
+fn padding_an_image_of_three_channels_copies_whole_rows() {
+    let plan = check([(F32, &[9, 37, 3])], |b, [image]| {
+        let padding = [(1, 2), (3, 1), (0, 0)].map(|(low, high)| PadDim { low, high, interior: 0 });
+        Ok([b.pad(image, b.scalar(F32, 7), padding)?])
+    });
+    assert!(matches!(&plan.kernels[..], [Kernel::Nest(nest)] if nest.body.loops.len() == 2), "{plan}");
+}
+
 fn scatter_add(b: &Builder, x: Value, indices: Value, updates: Value, batch: &[usize]) -> Result<Value> {
     let last = Dims::from_slice(&[b.rank(x) - 1]);
     let (operand_batch, indices_batch) = (batch.into(), batch.into());

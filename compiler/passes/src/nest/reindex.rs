@@ -12,12 +12,17 @@ enum Change {
     Split {
         inner: usize,
     },
-    /// Becomes 0, as its inner neighbour takes over its range.
-    Drop,
+    /// Becomes 0, as its inner neighbour, of which it was worth `steps`, takes over its range.
+    Drop {
+        neighbour: ExprId,
+        steps: usize,
+    },
     Grow {
         extent: usize,
     },
 }
+
+const SHORT_LOOP: usize = 16;
 
 type Changes = FxHashMap<ExprId, Change>;
 
@@ -60,13 +65,23 @@ fn find_merges(body: &Body) -> Changes {
         for (&outer, &inner) in vars.iter().zip(vars.iter().skip(1)) {
             let size = exprs.extent(inner);
             let alike = |set: VarSet| (set & exprs.free(outer) == 0) == (set & exprs.free(inner) == 0);
-            let mut indices = live().filter_map(Expr::index).chain(body.own_indices());
+            // A branch on the outer loop alone can test the merged one. That rescues a last loop too short for vectors.
+            let is_short = size < SHORT_LOOP && body.loops.last() == Some(&inner);
+            let can_scale = |expr: &&Expr| {
+                is_short
+                    && matches!(expr, Expr::Branch { bound, .. } if bound.index.terms[..] == [(outer, 1)])
+            };
+            let mut indices =
+                live().filter(|expr| !can_scale(expr)).filter_map(Expr::index).chain(body.own_indices());
             if alike(body.ordered)
                 && alike(body.serial)
                 && indices.all(|index| index.coefficient(outer) == index.coefficient(inner) * size as i64)
             {
                 extent *= size;
-                changes.extend([(outer, Change::Drop), (inner, Change::Grow { extent })]);
+                changes.extend([
+                    (outer, Change::Drop { neighbour: inner, steps: size }),
+                    (inner, Change::Grow { extent }),
+                ]);
             } else {
                 extent = size;
             }
@@ -91,12 +106,17 @@ fn rebuild(body: &Body, changes: &Changes, renumber: bool) -> (Body, Vec<usize>)
     };
 
     let mut copier = Copier { exprs: Exprs::default(), copies: vec![Index::default(); counts.len()] };
-    for id in live() {
+    let (vars, others): (Vec<_>, Vec<_>) = live().partition(|&id| matches!(old[id], Expr::Var { .. }));
+    for id in vars.into_iter().chain(others) {
         copier.copies[id.index()] = match old[id] {
             Expr::Var { extent, .. } => copier.var(extent, changes.get(&id)),
             Expr::Load { pointer, ref address } => {
                 let load = Expr::Load { pointer: new_pointer(pointer), address: copier.index(address) };
                 copier.exprs.add(load, old.dtype(id)).into()
+            }
+            Expr::Branch { ref bound, inside, outside } => {
+                let bound = copier.bound(&scaled(bound, changes));
+                copier.exprs.branch(bound, copier.element(inside), copier.element(outside)).into()
             }
             _ => copier.expr(old, id),
         };
@@ -122,6 +142,17 @@ fn rebuild(body: &Body, changes: &Changes, renumber: bool) -> (Body, Vec<usize>)
     (body, pointers)
 }
 
+/// A bound on a dropped variable alone, as one on the neighbour that takes over.
+fn scaled(bound: &Bound, changes: &Changes) -> Bound {
+    match bound.index.terms[..] {
+        [(var, 1)] if let Some(&Change::Drop { neighbour, steps }) = changes.get(&var) => Bound {
+            index: Index::from(neighbour) + bound.index.constant * steps as i64,
+            limit: bound.limit * steps as i64,
+        },
+        _ => bound.clone(),
+    }
+}
+
 struct Copier {
     exprs: Exprs,
     /// What each old expression became. An element is held as an index with that one term.
@@ -131,7 +162,7 @@ struct Copier {
 impl Copier {
     fn var(&mut self, extent: usize, change: Option<&Change>) -> Index {
         match change.copied().unwrap_or(Change::Grow { extent }) {
-            Change::Drop => Index::default(),
+            Change::Drop { .. } => Index::default(),
             Change::Grow { extent } => self.exprs.var(extent).into(),
             Change::Split { inner } => {
                 Index::from(self.exprs.var(extent / inner)) * inner as i64 + &self.exprs.var(inner).into()
@@ -143,12 +174,6 @@ impl Copier {
         let expr = match &old[id] {
             Expr::Div(index, divisor) => return self.exprs.div_mod(&self.index(index), *divisor as usize).0,
             Expr::Mod(index, divisor) => return self.exprs.div_mod(&self.index(index), *divisor as usize).1,
-            Expr::Branch { bound, inside, outside } => {
-                return self
-                    .exprs
-                    .branch(self.bound(bound), self.element(*inside), self.element(*outside))
-                    .into();
-            }
             &Expr::Dynamic { value, max } => Expr::Dynamic { value: self.element(value), max },
             Expr::Position(index) => Expr::Position(self.index(index)),
             Expr::Apply(op, operands) => Expr::Apply(*op, self.elements(operands)),
