@@ -107,7 +107,7 @@ impl Layout {
     }
 }
 
-fn has_half_factors(dtypes: &[DType], sum: DType) -> bool {
+pub(super) fn has_half_factors(dtypes: &[DType], sum: DType) -> bool {
     let fits = |dtype: &DType| dtype.is_integer() && dtype.integer_range().1 <= i16::MAX.into();
     sum == DType::I32 && dtypes[..OUT].iter().all(fits)
 }

@@ -9,6 +9,7 @@ mod cycles;
 mod deep;
 mod epilogue;
 mod layout;
+mod pairs;
 mod prepack;
 mod prepare;
 mod product;

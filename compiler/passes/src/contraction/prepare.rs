@@ -6,6 +6,7 @@ use smallvec::smallvec;
 use xlift_hlo::{Builder, Func, Node, Op, Result, Value};
 
 use super::deep::{depth, parts, split_if_deep};
+use super::pairs::{even_out, odd_dimensions};
 use super::prepack::pack_fixed;
 use super::product::{operand_types, sum_type};
 use super::view::Viewer;
@@ -48,6 +49,8 @@ pub fn prepare(func: &Func, fixed: &dyn Fn(Value) -> bool, target: &Target) -> R
             return Ok(b.copy(func, node, operands));
         }
         let (operands, ty) = ([operands[0], operands[1]], func.ty(node.results[0]));
+        let odd = odd_dimensions(func, node).filter(|_| is_half_fixed(node));
+        let operands = odd.map_or(Ok(operands), |dimensions| even_out(&b, operands, dimensions))?;
         let first = b.func().nodes().len();
         let result = match &node.op {
             Op::Convolution { dims, .. } if is_padded(func, node) => remove_padding(&b, dims, operands, ty)?,
