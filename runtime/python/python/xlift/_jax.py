@@ -63,8 +63,8 @@ def _emit_python_callback(
     operand_avals: Sequence[Any],
     result_avals: Sequence[Any],
     **options: Any,
-) -> tuple[Sequence[Any], Any, Any]:
-    """Stands in for JAX's emitter, which knows only its own platforms."""
+) -> Any:
+    """Stands in for JAX's emitter, which knows only its own platforms. Returns results, token and callback."""
     if tuple(ctx.module_context.platforms) != (PLATFORM,):
         return _emit_for_other_platforms(
             ctx, callback, token, operands, operand_avals, result_avals, **options
