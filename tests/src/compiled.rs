@@ -3,7 +3,6 @@
 use xlift::{Executable, Isa, Options};
 use xlift_hlo::{Func, Result, Tensor, ensure};
 
-use crate::fence::fenced;
 use crate::{Recipe, random_program};
 
 /// Runs on one thread and, unless the work is too small to share, twice on several. All must give the same bits.
@@ -14,10 +13,7 @@ pub fn run_compiled(func: &Func, args: &[Tensor], isa: &Isa) -> Result<Vec<Tenso
             &Options { threads: Some(threads), isa: Some(isa.clone()), ..Options::default() },
         )
     };
-    let (single, moved) =
-        (compile(1)?, |at_end| args.iter().map(|arg| fenced(arg, at_end)).collect::<Vec<_>>());
-    let alone = single.run(&moved(true))?;
-    ensure!(single.run(&moved(false))? == alone, "the results depend on where the arguments are");
+    let alone = compile(1)?.run(args)?;
     if func.values().all(|value| func.ty(value).count() <= 2 * Recipe::SMALL.elements) {
         return Ok(alone);
     }

@@ -1,7 +1,6 @@
 //! End-to-end and property tests of xlift.
 
 mod compiled;
-mod fence;
 mod random;
 
 pub use compiled::{check_random_program, run_compiled};

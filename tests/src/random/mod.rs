@@ -168,12 +168,13 @@ impl<'a> Generator<'a> {
             let parts = (0..ty.dtype.bits()).step_by(real.bits() as usize);
             parts.fold(0, |bits, shift| bits | element(self.rng, real, flavour).to_bits(real) << shift)
         });
-        self.input(tensor)
+        let splat = ty.count() > 0 && self.chance(0.06);
+        self.input(if splat { Tensor::from_bits(ty.clone(), |_| tensor.bits(0)) } else { tensor })
     }
 
     fn input(&mut self, tensor: Tensor) -> Item {
         let facts = Facts::of(&tensor);
-        if self.depth > 0 || self.chance(if tensor.dims().is_empty() { 0.6 } else { 0.15 }) {
+        if self.depth > 0 || self.chance(if tensor.splat().is_some() { 0.6 } else { 0.15 }) {
             return Item { value: self.b.constant(tensor), facts };
         }
         let value = self.b.param(tensor.ty().clone());
