@@ -119,7 +119,7 @@ fn attention_never_stores_its_scores() {
 #[test]
 fn a_large_transpose_goes_through_register_tiles() {
     for dtype in [F32, DType::F64, I8] {
-        let plan = check([(dtype, &[3, 101, 45])], |b, [x]| Ok([b.transpose(x, &[0, 2, 1])?]));
+        let plan = check([(dtype, &[3, 45, 101])], |b, [x]| Ok([b.transpose(x, &[0, 2, 1])?]));
         assert!(matches!(&plan.kernels[..], [Kernel::Nest(nest)] if nest.schedule.tile.is_some()), "{plan}");
     }
 }

@@ -58,7 +58,7 @@ pub fn binary(b: &Builder, op: Binary, dtype: DType, x: Value, y: Value) -> Valu
         Binary::Rem => return divide(b, dtype, x, y).1,
         Binary::Add => b.add(low(x), low(y)),
         Binary::Sub => b.sub(low(x), low(y)),
-        Binary::Mul => b.mul(low(x), low(y)),
+        Binary::Mul => multiply(b, low(x), low(y)),
         Binary::Div => divide(b, dtype, x, y).0,
         Binary::Pow => power(b, dtype, x, y),
         Binary::Shl => unless_oversized(b.shl(x, y)),
@@ -70,6 +70,17 @@ pub fn binary(b: &Builder, op: Binary, dtype: DType, x: Value, y: Value) -> Valu
         Binary::Atan2 | Binary::Complex => unreachable!("{} is not defined for integers", op.name()),
     };
     wrap(b, dtype, unwrapped)
+}
+
+/// Vectors have no 64-bit product, so one by a constant of two bits is cheaper as shifts.
+fn multiply(b: &Builder, x: Value, y: Value) -> Value {
+    let (x, y) = if b.as_int(x).is_some() { (y, x) } else { (x, y) };
+    match b.as_int(y) {
+        Some(factor @ 1..) if factor.count_ones() == 2 && x.ty().is_vector() && x.elem() == Elem::I64 => {
+            b.add(b.shl(x, factor.ilog2()), b.shl(x, factor.trailing_zeros()))
+        }
+        _ => b.mul(x, y),
+    }
 }
 
 fn unused_bits(dtype: DType, x: Value) -> u32 {

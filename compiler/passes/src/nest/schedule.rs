@@ -103,8 +103,7 @@ impl Nest {
         let flops = exprs
             .ids()
             .filter(is_flop)
-            .map(|id| steps(id) * inner_trips(&self.body, &reductions, id))
-            .sum::<f64>();
+            .fold(0.0, |flops, id| flops + steps(id) * inner_trips(&self.body, &reductions, id));
         Work {
             units: self.steps(split.clone()) / unit_steps,
             granule: lanes / crate::gcd(lanes, *unit_steps),
@@ -274,10 +273,12 @@ impl<'a> Costs<'a> {
             Some(..=-64 | 64..) => 3.0,
             _ => 1.5,
         };
+        let transposed = find_tile(body, var, self.target).map(|tile| tile.loads).unwrap_or_default();
         let mut saving = 0.0;
         let outer = body.loops.iter().position(|&other| other == var);
         for id in exprs.ids().filter(|&id| outer.map_or(exprs.depends(id, var), |at| at < self.depth(id))) {
             let vector = match &exprs[id] {
+                Expr::Load { .. } if transposed.contains(&id) => 4.0 * share,
                 Expr::Load { address, .. } => access(exprs.stride(address, var)),
                 _ => share,
             };

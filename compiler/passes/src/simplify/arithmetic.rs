@@ -1,6 +1,6 @@
 //! Rules for pointwise ops.
 
-use xlift_hlo::{Binary, DType, Dims, Number, Op, Result, Scalar, Tensor, Value, Values};
+use xlift_hlo::{Binary, DType, Dims, Direction, Number, Op, Result, Scalar, Tensor, Value, Values};
 
 use super::{Simplifier, replace};
 
@@ -9,6 +9,9 @@ pub(super) fn identities(s: &mut Simplifier, op: &Op, operands: &[Value]) -> Res
     let splat = |s: &Simplifier, x| s.uniform(x).and_then(|scalar| s.as_constant(scalar));
     let same = match (op, operands) {
         (Scalar::Convert(to) | Scalar::Bitcast(to), &[x]) if s.b.dtype(x) == to => x,
+        (Scalar::Compare { direction: Direction::Ne, .. }, &[x, _]) if s.b.dtype(x) == DType::Bool => {
+            s.op(Op::Map(Scalar::Binary(Binary::Xor)), operands)?
+        }
         (Scalar::Select, &[_, x, y]) if x == y => x,
         (Scalar::Select, &[condition, x, y]) => match splat(s, condition) {
             Some(condition) if condition.bits(0) != 0 => x,
