@@ -13,7 +13,7 @@ use std::cell::Cell;
 use std::sync::Arc;
 
 use itertools::Itertools;
-use xlift_hlo::{Def, Func, Module, Op, Result, Tensor, Type, Value};
+use xlift_hlo::{Def, Error, Func, Module, Op, Origin, Result, Tensor, Type, Value};
 
 pub(crate) use call::{Call, axis_of, broadcast_dims};
 pub(crate) use scope::{Closure, Scope};
@@ -57,7 +57,8 @@ pub type Probe<'a> = &'a dyn Fn(Func, Vec<Source>) -> Result<Tensor>;
 pub struct Environment<'a> {
     pub library: &'a Library,
     pub variables: &'a Variables,
-    pub probe: Probe<'a>,
+    /// Without one, the module has to hold for all values of the inputs.
+    pub probe: Option<Probe<'a>>,
 }
 
 /// Lowers `nodes`, which must be in order and read nothing but each other and `inputs`.
@@ -88,7 +89,7 @@ pub(crate) fn evaluate(graph: &Graph, nodes: &[NodeId], output: Output) -> Resul
         nodes,
         &[],
         &[output],
-        Environment { library: &library, variables: &variables, probe: &probe },
+        Environment { library: &library, variables: &variables, probe: Some(&probe) },
     )?;
     match lowered.outputs[0].tensor()? {
         Place::Constant(tensor) => Ok(tensor.clone()),
@@ -108,9 +109,12 @@ pub(crate) fn lower_with(
             holds_frozen: Cell::new(false),
             absent: Default::default(),
             work: Cell::new(0),
+            dynamic: Default::default(),
         };
         let scope = Scope::outermost(&shared);
-        let outputs = body(&scope)?;
+        let outputs = body(&scope);
+        refuse_dynamic(&shared.dynamic.borrow())?;
+        let outputs = outputs?;
         // A variable that was read as a constant may have turned out to be written.
         if !shared.holds_frozen.get() || epoch == environment.variables.epoch() {
             let lowered = finish(scope, &outputs)?;
@@ -121,6 +125,17 @@ pub(crate) fn lower_with(
             });
         }
     }
+}
+
+fn refuse_dynamic(nodes: &[Origin]) -> Result<()> {
+    if nodes.is_empty() {
+        return Ok(());
+    }
+    let names = nodes.iter().map(|node| format!("`{node}`")).unique().join(", ");
+    Err(Error::new(format!(
+        "the graph is not one static program: a shape depends on the values of the inputs at {names}"
+    ))
+    .help("make those inputs constants, or run the model instead of compiling it ahead of time"))
 }
 
 fn finish(scope: Scope<'_>, outputs: &[Datum<Value>]) -> Result<Lowered> {

@@ -5,10 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Deref;
 use std::sync::Arc;
 
-use itertools::Itertools;
 use rustc_hash::FxHashMap;
 use xlift_hlo::{
-    Builder, Def, Error, Func, Op, OpSharding, Result, Tensor, Type, Value, Values, bail, ensure, evaluate,
+    Builder, Def, Error, Func, Op, OpSharding, Origin, Result, Tensor, Type, Value, Values, bail, ensure,
+    evaluate,
 };
 
 use super::{Call, Environment, Source};
@@ -23,6 +23,9 @@ pub(crate) struct Shared<'a> {
     pub absent: RefCell<Vec<Arc<str>>>,
     /// Nodes lowered so far. Nested calls and loops can multiply them without end.
     pub work: Cell<usize>,
+    /// The nodes that needed a probe where there is none. The module is then refused, and lowering goes on with
+    /// guesses only to find the rest of them.
+    pub dynamic: RefCell<Vec<Origin>>,
 }
 
 #[derive(Clone)]
@@ -159,16 +162,24 @@ impl<'a> Scope<'a> {
 
     /// A value that is needed at compile time.
     pub fn known(&self, value: Value) -> Result<Tensor> {
+        self.known_for(&self.origin(), value)
+    }
+
+    fn known_for(&self, user: &Origin, value: Value) -> Result<Tensor> {
         if let Some(tensor) = self.evaluate(value) {
             return Ok(tensor);
         }
         let (func, params) = self.slice_for(value);
         let Some(parent) = self.parent else {
             let source = |param| if let Param::Source(source) = param { Some(source) } else { None };
-            return (self.environment().probe)(func, params.into_iter().filter_map(source).collect());
+            let Some(probe) = self.environment().probe else {
+                self.shared.dynamic.borrow_mut().push(user.clone());
+                return Ok(Tensor::from_fn(self.ty(value), |_| 1));
+            };
+            return probe(func, params.into_iter().filter_map(source).collect());
         };
         let args = params.into_iter().map(|param| match param {
-            Param::Capture(outer) => parent.known(outer),
+            Param::Capture(outer) => parent.known_for(user, outer),
             _ => bail!("a shape changes from one iteration of a loop to the next"),
         });
         Ok(evaluate(&func, &args.collect::<Result<Vec<_>>>()?)?.remove(0))
@@ -235,9 +246,13 @@ impl<'a> Scope<'a> {
         };
         for id in nodes {
             let node = &graph.nodes[id];
-            let inputs: Vec<_> = node.inputs.iter().map(|input| get(&data, input)).try_collect()?;
-            let results = self.lower_node(node, &inputs)?;
-            data.extend((0..).map(|index| Output { node: id, index }).zip(results));
+            let inputs: Result<Vec<_>> = node.inputs.iter().map(|input| get(&data, input)).collect();
+            match inputs.and_then(|inputs| self.lower_node(node, &inputs)) {
+                Ok(results) => data.extend((0..).map(|index| Output { node: id, index }).zip(results)),
+                Err(error) if self.shared.dynamic.borrow().is_empty() => return Err(error),
+                // A guess may be to blame.
+                Err(_) => {}
+            }
         }
         outputs.iter().map(|output| get(&data, output)).collect()
     }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use itertools::Itertools;
-use xlift_hlo::{Builder, Error, Module, Result, Tensor, Type, Value, ensure};
+use xlift_hlo::{Builder, Module, Result, Tensor, Type, Value, ensure};
 
 use super::{Environment, Place, Source, lower_with};
 use crate::functionalize::functionalize;
@@ -32,14 +32,10 @@ pub fn lower_whole(
     ensure!(types.len() == inputs.len(), "the model takes {} inputs, not {}", inputs.len(), types.len());
     inputs.iter().zip(types).try_for_each(|(input, ty)| input.check(ty))?;
     let (function, library) = &functionalize(function, library)?;
-    let probe = |_, _| {
-        Err(Error::new("a shape depends on the values of the inputs, so the graph is not one static program")
-            .help("make that input a constant, or run the model instead of compiling it ahead of time"))
-    };
     // A variable with no saved value can still be the caller's to fill, if its type is declared.
     let assumed = variables.fork();
     assumed.write(selection.function.graph.nodes.iter().filter_map(|node| unsaved(node, variables)));
-    let mut lowered = lower_with(Environment { library, variables: &assumed, probe: &probe }, |scope| {
+    let mut lowered = lower_with(Environment { library, variables: &assumed, probe: None }, |scope| {
         let args =
             types.iter().enumerate().map(|(i, ty)| Datum::Tensor(scope.source(Source::Input(i), ty.clone())));
         let results = scope.call(function, args.collect())?;

@@ -81,7 +81,7 @@ impl Unit {
         let environment = Environment {
             library: &context.session.model.library,
             variables: context.variables,
-            probe: &probe,
+            probe: Some(&probe),
         };
         let named = step.inputs.iter().map(|input| input.0).zip(types).collect_vec();
         let program = match lower(

@@ -179,7 +179,7 @@ fn failures_are_explained_and_write_nothing() {
         "func.func @main(%x: tensor<?xf32>) -> tensor<?xf32> { return %x : tensor<?xf32> }",
     );
     folder.fails("xlift compile open.mlir -o net.a", 1, "--shape arg0=");
-    folder.fails("xlift compile dynamic.pbtxt -o net.a", 1, "ramp");
+    folder.fails("xlift compile dynamic.pbtxt -o net.a", 1, "at `grid`, `ramp`, `longer`\n");
     folder.fails("xlift compile mlp.mlir -o net.txt", 2, ".o, .a, .so or .mlir");
     folder.fails("xlift compile -o net.a", 2, "PROGRAM");
     folder.fails("xlift compile mlp.mlir -o net.a --name 1;x", 1, "not a C identifier");
