@@ -2,6 +2,7 @@
 
 use std::io::{Cursor, Read, Seek, Write};
 
+use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use itertools::Itertools;
 use npyz::{Endianness, NpyHeader, Order, TypeStr};
 use xlift_hlo::{Bytes, DType, Error, Kind, Result, Tensor, Type, row_major_strides};
@@ -104,9 +105,16 @@ fn not_numbers(found: &str) -> Error {
 }
 
 fn swap_bytes(tensor: &Tensor) -> Result<Tensor> {
-    let swapped = Bytes::build(tensor.bytes().len(), |bytes| {
-        bytes.copy_from_slice(tensor.bytes());
-        bytes.chunks_exact_mut(tensor.dtype().real().bytes()).for_each(<[u8]>::reverse);
-    });
+    fn swapped<T: Pod>(bytes: &[u8], swap: impl Fn(T) -> T) -> Bytes {
+        Bytes::build(bytes.len(), |room| {
+            cast_slice_mut(room).iter_mut().zip(cast_slice(bytes)).for_each(|(to, &from)| *to = swap(from));
+        })
+    }
+    let swapped = match tensor.dtype().real().bytes() {
+        2 => swapped(tensor.bytes(), u16::swap_bytes),
+        4 => swapped(tensor.bytes(), u32::swap_bytes),
+        8 => swapped(tensor.bytes(), u64::swap_bytes),
+        _ => tensor.bytes().clone(),
+    };
     Tensor::from_bytes(tensor.ty().clone(), swapped)
 }
