@@ -120,6 +120,11 @@ impl Partitioned {
         self.stack(Interface::Whole)
     }
 
+    /// As [`Self::whole`], but each collective gets kernels of its own, which carry its [`Exchange::label`].
+    pub fn traced(&self) -> Result<Func> {
+        self.stack(Interface::Traced)
+    }
+
     /// As [`Self::whole`], but a parameter or result that is split has a leading dimension with the
     /// tile of each device.
     pub fn stacked(&self) -> Result<Func> {

@@ -30,6 +30,17 @@ pub struct Exchange {
     pub(crate) operand: Type,
 }
 
+impl Exchange {
+    /// The origin of its ops in [`Partitioned::traced`](crate::Partitioned::traced).
+    pub fn label(&self) -> String {
+        label(self.kind, &self.origin)
+    }
+}
+
+pub(crate) fn label(kind: &str, origin: &Origin) -> String {
+    format!("{kind} for {origin}")
+}
+
 /// A tensor and its layout.
 #[derive(Clone, Debug)]
 pub struct Placed {

@@ -18,7 +18,7 @@ use crate::output::{self, bytes, duration, table};
 Examples:
   xlift bench model.mlir --profile
   xlift bench model.mlir --shards 1,2,4,8
-  xlift bench saved_model/ --shape images=8x224x224x3 --seconds 5 --json")]
+  xlift bench saved_model/ --shape images=8x224x224x3 --json")]
 pub struct Args {
     /// Keep calling the program for this long, and at least five times
     #[arg(long, value_name = "S", default_value = "1", value_parser = seconds)]
@@ -29,7 +29,7 @@ pub struct Args {
     /// Also show each kernel's time, its share of the machine's peak and its source ops
     #[arg(long)]
     profile: bool,
-    /// Write a timeline of kernels and threads, in the JSON format that ui.perfetto.dev opens
+    /// Write a timeline of kernels, collectives and threads, in the JSON format that ui.perfetto.dev opens
     #[arg(long, value_name = "FILE")]
     trace: Option<PathBuf>,
     /// Print one JSON object, with times in seconds
@@ -92,14 +92,14 @@ fn summary(report: &Report) -> String {
 }
 
 fn kernels(profile: &Profile) -> String {
-    let heading = ["kernel", "time", "share", "GFLOP/s", "of peak", "source"].map(String::from);
+    let heading = ["   time", " share", "GFLOP/s", "of peak", "kernel", "source"].map(String::from);
     let rows = profile.kernels.iter().map(|kernel| {
         [
-            kernel.name.clone(),
             format!("{:>7}", duration(kernel.seconds)),
-            format!("{:4.1}%", 100.0 * kernel.share_of_time),
+            format!("{:5.1}%", 100.0 * kernel.share_of_time),
             format!("{:7.1}", kernel.gflops),
             format!("{:6.0}%", 100.0 * kernel.share_of_peak),
+            output::shortened(&kernel.name, 60),
             output::some_of(&kernel.origins, 3),
         ]
     });

@@ -14,7 +14,7 @@ use xlift::{Options, Result};
 use crate::output;
 
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  xlift check stablehlo/testdata/*.mlir")]
+#[command(after_help = "Example:\n  xlift check abs.mlir")]
 pub struct Args {
     /// A program with checks in it, or several between `// -----` lines
     #[arg(value_name = "FILE", required = true)]
@@ -57,7 +57,7 @@ pub fn main(args: Args) -> Result<ExitCode> {
                         if verdicts.len() > 1 { format!(" (from line {line})") } else { String::new() };
                     output::print(format!("{word} {}{case}", files[printed].display()))?;
                     if let Verdict::Fail(error) = verdict {
-                        eprintln!("error: {}", output::harmless(&error.to_string()));
+                        output::report(error);
                     }
                 }
                 printed += 1;

@@ -12,8 +12,8 @@ use crate::{output, tfcompile};
 #[command(after_help = "Examples:
   xlift compile saved_model/ --shape images=1x224x224x3 -o net.a
   xlift compile model.mlir --target aarch64-linux-gnu -o net.so
-  xlift compile frozen.pb -o model.mlir
-  xlift compile --graph=graph.pb --config=config.pbtxt --cpp_class=ns::Net")]
+  xlift compile frozen.pb --shape images=1x224x224x3 -o converted.mlir
+  xlift compile --graph=frozen.pb --config=config.pbtxt --cpp_class=ns::Net")]
 pub struct Args {
     /// Write a .o, .a or .so file with a header beside it, or StableHLO as .mlir
     #[arg(short, long, value_name = "FILE", value_parser = destination, required_unless_present = "config")]

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use itertools::Itertools;
-use xlift::explain::{Collective, Explanation, Layout};
+use xlift::explain::{Border, Collective, Explanation, Layout};
 use xlift::{Error, Result, bench, files};
 
 use crate::flags::ProgramFlags;
@@ -11,7 +11,7 @@ use crate::output::{self, bytes, table};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
-  xlift explain model.pb --exclude-ops MatMul --stage none
+  xlift explain frozen.pb --inputs images.npy --exclude-ops MatMul --stage none
   xlift explain model.mlir --shards 4 --json
   xlift explain saved_model/ --shape images=1x224x224x3 --html model.html")]
 pub struct Args {
@@ -57,7 +57,7 @@ fn keep_stages(explanation: &mut Explanation, wanted: &[String]) -> Result<()> {
 }
 
 fn text(explanation: &Explanation) -> String {
-    let Explanation { inputs, outputs, clusters, unclustered, shards, collectives, layouts, stages } =
+    let Explanation { inputs, outputs, clusters, unclustered, borders, shards, collectives, layouts, stages } =
         explanation;
     let cluster = |(i, nodes): (usize, &Vec<String>)| [format!("{i}:"), output::some_of(nodes, 20)];
     let sections = [
@@ -68,6 +68,7 @@ fn text(explanation: &Explanation) -> String {
             "Nodes in no cluster".into(),
             table(unclustered.iter().map(|out| [out.node.clone(), out.reason.clone()])),
         ),
+        ("Borders between clusters".into(), table(borders.iter().map(border))),
         (format!("Tensors on {shards} shards"), table(layouts.iter().map(layout))),
         ("Collectives".into(), table(collectives.iter().map(collective))),
     ];
@@ -77,6 +78,10 @@ fn text(explanation: &Explanation) -> String {
         .iter()
         .map(|stage| format!("// {} after {}\n{}", stage.cluster, stage.name, stage.text.trim_end()));
     sections.chain(stages).join("\n\n")
+}
+
+fn border(border: &Border) -> [String; 2] {
+    [border.clusters.iter().join(" to "), border.reason.into()]
 }
 
 fn layout(layout: &Layout) -> [String; 5] {

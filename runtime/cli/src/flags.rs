@@ -34,13 +34,12 @@ pub struct ProgramFlags {
     /// Use this signature of a SavedModel [default: serving_default, or the only one]
     #[arg(long, value_name = "NAME", help_heading = "Tensors")]
     signature: Option<String>,
-
     /// Let a graph's DumpTensor nodes write under this folder
     #[arg(long, value_name = "FOLDER", help_heading = "Tensors")]
     dump_dir: Option<PathBuf>,
 
     /// Which nodes of a graph to compile together [default: on]
-    #[arg(long, value_parser = auto_jit(), help_heading = "Clustering")]
+    #[arg(long, value_name = "MODE", value_parser = auto_jit(), help_heading = "Clustering")]
     auto_jit: Option<AutoJit>,
     /// Cluster only these ops and categories, such as FUSIBLE,MatMul [default: all]
     #[arg(long, value_name = "LIST", value_delimiter = ',', help_heading = "Clustering")]

@@ -43,6 +43,7 @@ enum Verb {
 const AFTER_HELP: &str = "Example:
   xlift run model.mlir --inputs inputs.safetensors --output results.npz
 
+The files that the examples name are in xlift's examples/ folder.
 The exit status is 0 for success, 1 for a bad program, bad input or failed check, and 2 for bad usage.";
 
 fn main() -> ExitCode {
@@ -65,7 +66,7 @@ fn main() -> ExitCode {
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("error: {}", output::harmless(&error.to_string()));
+            output::report(&error);
             ExitCode::FAILURE
         }
     }

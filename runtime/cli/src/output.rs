@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::io::{ErrorKind, Write};
+use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use itertools::Itertools;
@@ -19,6 +20,10 @@ pub fn print(text: impl AsRef<str>) -> Result<()> {
 
 pub fn print_json(value: &impl serde::Serialize) -> Result<()> {
     print(serde_json::to_string_pretty(value).map_err(|cause| Error::new(cause.to_string()))?)
+}
+
+pub fn report(error: &Error) {
+    eprintln!("error: {}", harmless(&error.to_string()));
 }
 
 /// Spells out control characters, so that a name from a model cannot steer the terminal.
@@ -58,10 +63,23 @@ pub fn some_of(names: &[String], shown: usize) -> String {
     names.iter().take(shown).chain(&rest).join(", ")
 }
 
-/// Says on a terminal what is being done, until the result is dropped. It starts no thread to disturb a timing.
+/// At most `width` characters.
+pub fn shortened(text: &str, width: usize) -> String {
+    if text.chars().count() <= width {
+        text.into()
+    } else {
+        text.chars().take(width - 1).chain(['…']).collect()
+    }
+}
+
+/// Says on a terminal what is being done and for how long, until the result is dropped.
 pub fn status(doing: &'static str) -> ProgressBar {
-    let style = ProgressStyle::with_template("{msg}…").expect("the template is valid");
+    let style = ProgressStyle::with_template("{spinner} {msg}, {elapsed}").expect("the template is valid");
     let line = ProgressBar::new_spinner().with_style(style).with_finish(ProgressFinish::AndClear);
     line.set_message(doing);
+    if !line.is_hidden() {
+        // Rare enough to leave the median of a timing alone.
+        line.enable_steady_tick(Duration::from_millis(250));
+    }
     line
 }

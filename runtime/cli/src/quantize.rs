@@ -13,7 +13,7 @@ use crate::output;
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   xlift quantize saved_model/ --mode weight-only -o small.pb
-  xlift quantize saved_model/ --mode static --calibration samples.npz --debug float-per-layer -o int8.pb")]
+  xlift quantize saved_model/ --mode static --calibration images.npy --debug float-per-layer -o int8.pb")]
 pub struct Args {
     /// A GraphDef (.pb, .pbtxt) or a SavedModel
     #[arg(value_name = "PROGRAM", value_hint = ValueHint::AnyPath)]

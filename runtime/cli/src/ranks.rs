@@ -28,7 +28,7 @@ fn in_job(work: impl FnOnce(Option<&dyn Ranks>) -> Result<()>) -> Result<()> {
 #[cfg(not(feature = "mpi"))]
 fn in_job(_: impl FnOnce(Option<&dyn Ranks>) -> Result<()>) -> Result<()> {
     Err(xlift::Error::new("this is one of several ranks, but xlift was built without MPI")
-        .help("build it with `cargo build --release -p xlift-cli --features mpi`"))
+        .help("add `--features mpi` to the `cargo install` or `cargo build` that made it"))
 }
 
 /// Runs a program over the ranks. Rank 0 gets the results.

@@ -11,7 +11,7 @@ use crate::output;
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   xlift run model.mlir --inputs inputs.safetensors --output results.npz
-  xlift run saved_model/ --input images=batch.npy --fetch logits")]
+  xlift run saved_model/ --input images=images.npy --fetch logits")]
 pub struct Args {
     /// Save the results in a .safetensors, .npz or .npy file, in place of printing their first elements
     #[arg(short, long, value_name = "FILE")]
@@ -34,6 +34,7 @@ pub fn main(args: Args, ranks: Option<&dyn Ranks>) -> Result<()> {
         );
     }
     let inputs = program.bind(&given)?;
+    // This checks the tensors against --shape.
     program.input_types(&given, &args.program.shapes())?;
     status.set_message("compiling and running");
     let results = match ranks {
@@ -49,7 +50,7 @@ pub fn main(args: Args, ranks: Option<&dyn Ranks>) -> Result<()> {
             results.into_iter().try_for_each(|(name, tensor)| output::print(format!("{name}: {tensor:?}")))?
         }
     }
-    program.graph().map_or(Ok(()), |(session, _)| session.write_dumps())?;
-    let checkpoint = program.graph().zip(args.save_checkpoint);
-    checkpoint.map_or(Ok(()), |((session, _), prefix)| session.save_checkpoint(prefix))
+    let Some((session, _)) = program.graph() else { return Ok(()) };
+    session.write_dumps()?;
+    args.save_checkpoint.map_or(Ok(()), |prefix| session.save_checkpoint(prefix))
 }

@@ -36,10 +36,10 @@ pub struct Flags {
     /// Raise the CPU's level: +sse4.2 to x86-64-v2, and +avx2 to x86-64-v3
     #[arg(long, value_name = "LIST", value_delimiter = ',', allow_hyphen_values = true)]
     target_features: Vec<String>,
-    /// [default: out.h]
+    /// Write the class here [default: out.h]
     #[arg(long, value_name = "FILE")]
     out_header: Option<PathBuf>,
-    /// [default: out_model.o]
+    /// Write the code here [default: out_model.o]
     #[arg(long, value_name = "FILE")]
     out_function_object: Option<PathBuf>,
     /// Write an empty object here: the function's own holds everything

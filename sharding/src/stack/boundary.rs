@@ -13,6 +13,8 @@ use crate::{Exchange, Plan};
 pub enum Interface<'a> {
     /// Whole tensors.
     Whole,
+    /// Whole tensors, and no collective is fused with its neighbours.
+    Traced,
     /// A row for each device, under the sharding that is reported for the tensor. Replicated ones are whole.
     Rows,
     /// A row for each distinct tile of one process, which is the given part of these atoms.
@@ -25,7 +27,8 @@ pub fn stack(plan: &Plan, interface: Interface) -> Result<(Func, Vec<Transfer>)>
         _ => (Split::new(), 0),
     };
     let devices = Devices { first: holder(&remote, process, 0), free: without(&plan.grid.atoms, &remote) };
-    let (b, context) = (Builder::new(), Context::new(&plan.grid, remote));
+    let is_traced = matches!(interface, Interface::Traced);
+    let (b, context) = (Builder::new(), Context { is_traced, ..Context::new(&plan.grid, remote) });
     let stacker = Stacker { b: &b, context: &context, devices: &devices };
 
     let params = plan.main.param_types().zip(plan.param_layouts()).zip(&plan.param_shardings);

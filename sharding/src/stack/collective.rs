@@ -5,12 +5,15 @@
 
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
-use xlift_hlo::{Collective, CollectiveKind, DType, Error, HostCall, Op, Result, Routine, Type, Value};
+use xlift_hlo::{
+    Collective, CollectiveKind, DType, Error, HostCall, Op, Origin, Result, Routine, Type, Value,
+};
 
 use super::rows::{merge, take, unmerge, with_leading};
 use super::{Devices, Stacked, Stacker};
 use crate::flatten::apply_to_elements;
 use crate::layout::{Atom, Split, holder, part_at, parts};
+use crate::report::label;
 
 /// What one process sends to and receives from each, in bytes, for the callback with this transfer's
 /// index. The callback takes one tensor and returns one, each with its bytes in the order of the processes.
@@ -75,6 +78,23 @@ impl Stacker<'_> {
             (None, None) => member(0)?,
         };
         self.of_rows(result, along)
+    }
+
+    /// A collective between barriers, all of whose ops have its label as their origin.
+    pub fn traced_collective(&self, collective: &Collective, x: &Stacked) -> Result<Stacked> {
+        let stored = |x: Stacked| self.b.op(Op::Barrier, &[x.value]).map(|value| Stacked { value, ..x });
+        let origin = Origin::named(label(collective.kind.name(), &self.b.origin()));
+        let mut collective = collective.clone();
+        if let Some(combiner) = &mut collective.combiner {
+            *combiner = self.b.region(combiner.param_types().cloned(), |b, args| {
+                b.rewrite(combiner, args, |node, operands| {
+                    b.set_origin(&origin);
+                    b.push(node.op.clone(), operands)
+                })
+            })?;
+        }
+        self.b.set_origin(&origin);
+        stored(self.collective(&collective, &stored(x.clone())?)?)
     }
 
     fn reads(&self, collective: &Collective) -> Result<Reads> {

@@ -48,6 +48,7 @@ struct Context<'a> {
     grid: &'a Grid,
     /// The atoms that tell processes apart.
     remote: Split,
+    is_traced: bool,
     transfers: RefCell<Vec<Transfer>>,
     needs: RefCell<FxHashMap<Region, Needs>>,
     regions: RefCell<FxHashMap<Variant, (Region, Vec<Split>)>>,
@@ -56,7 +57,7 @@ struct Context<'a> {
 impl<'a> Context<'a> {
     fn new(grid: &'a Grid, remote: Split) -> Self {
         let (transfers, needs, regions) = Default::default();
-        Self { grid, remote, transfers, needs, regions }
+        Self { grid, remote, is_traced: false, transfers, needs, regions }
     }
 }
 
@@ -93,6 +94,9 @@ impl Stacker<'_> {
             Op::DeviceId => {
                 let id = |position| Ok(self.context.grid.device(position) as u128);
                 return Ok(vec![self.table(&Type::scalar(DType::U32), &self.devices.free, id)?]);
+            }
+            Op::Collective(collective) if self.context.is_traced => {
+                return Ok(vec![self.traced_collective(collective, &operands[0])?]);
             }
             Op::Collective(collective) => return Ok(vec![self.collective(collective, &operands[0])?]),
             op if op.is_control_flow() && (!along.is_empty() || self.needs(op).device) => {

@@ -6,8 +6,8 @@ use std::rc::Rc;
 use itertools::Itertools;
 use xlift_hlo::{DType, Error, Result};
 
-use super::Policy;
 use super::order::Dag;
+use super::{Border, Policy};
 use crate::deadness::{Condition, Conditions};
 use crate::frames::Frames;
 use crate::{Device, Graph, Node, NodeId, ops};
@@ -35,13 +35,21 @@ fn union(a: Writers, b: Writers) -> Writers {
 }
 
 impl Cluster<'_> {
-    fn accepts(&self, other: &Self, policy: &Policy) -> bool {
-        self.members.len() + other.members.len() <= policy.max_size
-            && (self.frame, &self.condition) == (other.frame, &other.condition)
-            && self.device.joins(other.device)
-            && self.scope.zip(other.scope).is_none_or(|(a, b)| a == b)
-            && self.writers.is_disjoint(&other.hazards)
-            && other.writers.is_disjoint(&self.hazards)
+    /// Why the two cannot be one cluster, whatever lies around them.
+    fn refusal(&self, other: &Self, policy: &Policy) -> Option<&'static str> {
+        Some(if self.members.len() + other.members.len() > policy.max_size {
+            "together they would pass the maximum cluster size"
+        } else if (self.frame, &self.condition) != (other.frame, &other.condition) {
+            "they run in different loops, or under different conditions"
+        } else if !self.device.joins(other.device) {
+            "they are on different devices"
+        } else if self.scope.zip(other.scope).is_some_and(|(a, b)| a != b) {
+            "they are in different XLA scopes"
+        } else if !self.writers.is_disjoint(&other.hazards) || !other.writers.is_disjoint(&self.hazards) {
+            "one reads a variable after the other writes one"
+        } else {
+            return None;
+        })
     }
 
     fn absorb(mut self, mut other: Self) -> Self {
@@ -59,13 +67,13 @@ impl Cluster<'_> {
     }
 }
 
-/// The clusters that the candidates form, each in order.
+/// The clusters that the candidates form, each in order, and the merges that the last sweep refused.
 pub(super) fn merge(
     graph: &Graph,
     frames: &Frames,
     is_candidate: &[bool],
     policy: &Policy,
-) -> Result<Vec<Vec<NodeId>>> {
+) -> Result<(Vec<Vec<NodeId>>, Vec<Border>)> {
     let mut clusters = singletons(graph, frames, is_candidate, policy);
     let count = graph.nodes.len() + frames.parents.len();
     clusters.resize_with(count, || None);
@@ -74,7 +82,9 @@ pub(super) fn merge(
     let has_many_devices = !clusters.iter().flatten().map(|cluster| cluster.device).all_equal();
 
     let lone = |cluster: &Cluster, test: fn(&Node) -> bool| matches!(cluster.members[..], [id] if test(&graph.nodes[id]));
+    let mut borders = Vec::new();
     for sweep in 0..3 {
+        borders.clear();
         let remaining = dag.in_order((0..count).filter(|&vertex| clusters[vertex].is_some()));
         for start in remaining.into_iter().rev() {
             let start = dag.find(start);
@@ -89,25 +99,31 @@ pub(super) fn merge(
                     }
                     _ => true,
                 };
-                // Work on one device must not come to wait for another.
+                if from == to || !is_due {
+                    continue;
+                }
                 let feeders_agree = || {
                     let mut feeders = dag.predecessors[to].iter().filter_map(|&v| clusters[v].as_ref());
                     feeders
                         .all(|feeder| feeder.device.joins(source.device) && feeder.device.joins(user.device))
                 };
-                let may_merge = from != to && is_due && source.accepts(user, policy);
-                if may_merge
-                    && (!has_many_devices || feeders_agree())
-                    && let Some(kept) = dag.contract(from, to)
-                {
+                let reason = if let Some(reason) = source.refusal(user, policy) {
+                    reason
+                } else if has_many_devices && !feeders_agree() {
+                    "work on one device would have to wait for another"
+                } else if let Some(kept) = dag.contract(from, to) {
                     clusters[kept] = clusters[from].take().zip(clusters[to].take()).map(|(a, b)| a.absorb(b));
-                }
+                    continue;
+                } else {
+                    "another path leads from one to the other, so joining them would make a cycle"
+                };
+                borders.push(Border { nodes: [from, to], reason });
             }
         }
     }
     let members =
         clusters.into_iter().flatten().map(|cluster| cluster.members.into_iter().sorted().collect());
-    Ok(members.sorted().collect())
+    Ok((members.sorted().collect(), borders))
 }
 
 fn is_counter_update(node: &Node) -> bool {

@@ -24,6 +24,14 @@ pub struct Clustering {
     pub clusters: Vec<Vec<NodeId>>,
     /// Every other node, with the reason that it was left out.
     pub left_out: Vec<(NodeId, String)>,
+    pub borders: Vec<Border>,
+}
+
+/// Why the cluster of one node was not joined with that of another, which it feeds.
+#[derive(Clone, Debug)]
+pub struct Border {
+    pub nodes: [NodeId; 2],
+    pub reason: &'static str,
 }
 
 /// Clusters a function. Under TensorFlow's rules this first gives each user of a small constant its own copy.
@@ -36,7 +44,7 @@ pub fn cluster(function: &mut Function, library: &Library, policy: &Policy) -> R
     let mut refusals = candidates::refusals(function, library, policy);
     let is_candidate = refusals.iter().map(Option::is_none).collect_vec();
     let users = graph.users();
-    let mut clusters = merge::merge(graph, &Frames::new(graph)?, &is_candidate, policy)?;
+    let (mut clusters, borders) = merge::merge(graph, &Frames::new(graph)?, &is_candidate, policy)?;
     clusters.retain_mut(|members| {
         let nodes = || members.iter().map(|&id| &graph.nodes[id]);
         let size = nodes().filter(|node| !matches!(&*node.op, "Const" | "Identity")).count();
@@ -58,7 +66,7 @@ pub fn cluster(function: &mut Function, library: &Library, policy: &Policy) -> R
         !members.is_empty()
     });
     let left_out = function.body().filter_map(|id| Some((id, refusals[id].take()?))).collect();
-    Ok(Clustering { clusters, left_out })
+    Ok(Clustering { clusters, left_out, borders })
 }
 
 /// Keeps small constants from tying their users together. The last user keeps the original.

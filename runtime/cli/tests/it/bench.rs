@@ -1,5 +1,7 @@
 //! `xlift bench`.
 
+use serde_json::Value;
+
 use crate::{Folder, assert_mentions};
 
 #[test]
@@ -20,18 +22,36 @@ fn the_profile_points_to_the_source() {
     assert_mentions(&text, &["the median of 5 calls", "GFLOP/s", "of peak", "product.mlir:"]);
 }
 
+/// The slices of a trace, on the tracks whose names start like each of these.
+fn trace<const N: usize>(flags: &str, tracks: [&str; N]) -> [Vec<Value>; N] {
+    let folder = Folder::new();
+    folder.exits(0, &format!("bench product.mlir {flags} --iterations 1 --trace trace.json"));
+    let trace: Value = serde_json::from_slice(&std::fs::read(folder.path("trace.json")).unwrap()).unwrap();
+    let events = || trace["traceEvents"].as_array().unwrap().iter();
+    let track_of = |slice: &Value| {
+        let title = events().find(|event| event["name"] == "thread_name" && event["tid"] == slice["tid"]);
+        title.unwrap()["args"]["name"].as_str().unwrap()
+    };
+    tracks.map(|track| {
+        events().filter(|event| event["ph"] == "X" && track_of(event).starts_with(track)).cloned().collect()
+    })
+}
+
+#[test]
+fn a_trace_shows_the_collective_of_each_call() {
+    let [collectives] = trace("--shape arg0=64x2 --mesh x=2 --shard arg0=_,x", ["collectives"]);
+    assert_eq!(
+        collectives.iter().map(|slice| &slice["name"]).collect::<Vec<_>>(),
+        ["all_reduce for product.mlir:3:3"; 3]
+    );
+}
+
 #[test]
 fn a_trace_puts_each_share_of_a_thread_inside_its_kernel() {
-    let folder = Folder::new();
-    folder.exits(0, "bench product.mlir --shape arg0=500000x2 --threads 2 --iterations 1 --trace trace.json");
-    let trace: serde_json::Value =
-        serde_json::from_slice(&std::fs::read(folder.path("trace.json")).unwrap()).unwrap();
-    let spans = trace["traceEvents"].as_array().unwrap().iter().filter(|event| event["ph"] == "X");
-    let (kernels, shares): (Vec<_>, Vec<_>) = spans.partition(|span| span["tid"] == 1);
+    let [kernels, shares] = trace("--shape arg0=500000x2 --threads 2", ["kernels", "thread"]);
     assert!(!shares.is_empty());
     for share in shares {
-        let since =
-            |kernel: &serde_json::Value| share["ts"].as_f64().unwrap() - kernel["ts"].as_f64().unwrap();
+        let since = |kernel: &Value| share["ts"].as_f64().unwrap() - kernel["ts"].as_f64().unwrap();
         let kernel =
             kernels.iter().find(|kernel| (0.0..kernel["dur"].as_f64().unwrap()).contains(&since(kernel)));
         assert_eq!(kernel.unwrap()["name"], share["name"]);

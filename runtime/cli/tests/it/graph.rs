@@ -39,6 +39,20 @@ fn clustering_changes_no_result() {
 }
 
 #[test]
+fn each_border_has_its_own_reason() {
+    let folder = folder();
+    let square = r#"node { name: "z" op: "Square" input: "product" } node { name: "sum" op: "AddV2" input: "z" input: "y" }"#;
+    folder.write("forked.pbtxt", format!("{LAYER}{square}"));
+    for (flags, reason) in
+        [("--max-cluster-size 4", "maximum cluster size"), ("--exclude-ops Square", "a cycle")]
+    {
+        let borders = &folder.json(&format!("explain forked.pbtxt --shape x=2x2 --json {flags}"))["borders"];
+        assert_eq!((borders.as_array().unwrap().len(), &borders[0]["clusters"]), (1, &json!([0, 1])));
+        assert_mentions(borders[0]["reason"].as_str().unwrap(), &[reason]);
+    }
+}
+
+#[test]
 fn any_tensor_is_fed_fetched_or_differentiated() {
     let folder = folder();
     let printed = folder.exits(0, "run layer.pbtxt --input less:0=x.npy --fetch y:0");

@@ -15,7 +15,7 @@ use xlift_hlo::{Bytes, Error, Number, Result, Tensor, Type};
 pub use peak::peak_gflops;
 pub use shards::{Scaling, ShardedReport};
 
-use crate::{Launch, Options, Program, Shapes, Tensors};
+use crate::{KernelProfile, Launch, Options, Program, Shapes, Tensors};
 
 /// How long to keep calling a program.
 #[derive(Clone, Copy, Debug)]
@@ -119,9 +119,9 @@ impl Benchmark {
         })
     }
 
-    /// Three more calls as a JSON trace of kernels and threads, for Perfetto.
+    /// Three more calls as a JSON trace of kernels, collectives and threads, for Perfetto.
     pub fn trace(&self) -> Result<String> {
-        trace::trace(&self.launches)
+        trace::trace(&self.launches, self.program.options())
     }
 
     /// Times each kernel over this many calls.
@@ -169,11 +169,15 @@ impl Profile {
                 share_of_time: ratio(kernel.seconds, total),
                 gflops,
                 share_of_peak: gflops / peak_gflops,
-                origins: kernel.origins.iter().map(ToString::to_string).unique().collect(),
+                origins: origins(&kernel),
             }
         });
         Ok(Self { peak_gflops, kernels: kernels.collect() })
     }
+}
+
+fn origins(kernel: &KernelProfile) -> Vec<String> {
+    kernel.origins.iter().filter(|origin| origin.is_known()).map(ToString::to_string).unique().collect()
 }
 
 /// Arguments for a program: copies of the tensors that are given, and the same random ones every time for the rest.

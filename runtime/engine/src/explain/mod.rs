@@ -6,7 +6,7 @@ use itertools::Itertools;
 use serde::Serialize;
 use xlift_hlo::{Result, Tensor};
 
-use crate::{Launch, Program, stages};
+use crate::{Function, Launch, Program, stages};
 
 /// What the compiler makes of a program, for one list of input types.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -19,6 +19,8 @@ pub struct Explanation {
     pub clusters: Vec<Vec<String>>,
     /// The nodes that run one at a time.
     pub unclustered: Vec<LeftOut>,
+    /// Why neighbouring clusters are not one.
+    pub borders: Vec<Border>,
     /// The number of shards.
     pub shards: usize,
     /// The exchanges of data between shards.
@@ -45,6 +47,15 @@ pub struct LeftOut {
     pub node: String,
     /// Why it was left out.
     pub reason: String,
+}
+
+/// Two clusters, of which the first feeds the second.
+#[derive(Clone, Debug, Serialize)]
+pub struct Border {
+    /// Their positions in [`Explanation::clusters`].
+    pub clusters: [usize; 2],
+    /// Why they were not joined.
+    pub reason: &'static str,
 }
 
 /// An exchange of data between shards.
@@ -108,6 +119,7 @@ impl Explanation {
             let left_out = |(node, reason)| LeftOut { node, reason };
             explanation.clusters = function.clusters();
             explanation.unclustered = function.unclustered().into_iter().map(left_out).collect();
+            explanation.borders = borders(function);
         }
         for launch in program.prepare(args)? {
             explanation.add_sharding(&launch, program.options().shards)?;
@@ -148,4 +160,22 @@ impl Explanation {
         }));
         Ok(())
     }
+}
+
+/// The cluster of each node of the function's graph.
+fn cluster_of_nodes(function: &Function) -> Vec<Option<usize>> {
+    let mut cluster_of = vec![None; function.graph().nodes.len()];
+    for (cluster, members) in function.clustering().clusters.iter().enumerate() {
+        members.iter().for_each(|&node| cluster_of[node] = Some(cluster));
+    }
+    cluster_of
+}
+
+fn borders(function: &Function) -> Vec<Border> {
+    let cluster_of = cluster_of_nodes(function);
+    let borders = function.clustering().borders.iter().filter_map(|border| {
+        let clusters = [cluster_of[border.nodes[0]]?, cluster_of[border.nodes[1]]?];
+        (clusters[0] != clusters[1]).then_some(Border { clusters, reason: border.reason })
+    });
+    borders.unique_by(|border| border.clusters).sorted_by_key(|border| border.clusters).collect()
 }

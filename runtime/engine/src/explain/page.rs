@@ -1,10 +1,9 @@
 //! An explanation as one web page that needs no other file. The page draws itself from embedded JSON.
 
-use rustc_hash::FxHashMap;
 use serde::Serialize;
 use xlift_hlo::{Def, Error, Func, Result, Tensor};
 
-use super::Explanation;
+use super::{Explanation, cluster_of_nodes};
 use crate::bench::Profile;
 use crate::{Function, Program};
 
@@ -34,7 +33,7 @@ impl Explanation {
     pub fn to_html(&self, title: &str, program: &Program, args: &[Tensor]) -> Result<String> {
         let launches = program.prepare(args)?;
         let nodes = match program.graph() {
-            Some((_, function)) => graph_nodes(function, &self.clusters),
+            Some((_, function)) => graph_nodes(function),
             None => launches.iter().flat_map(|launch| hlo_nodes(&launch.module.main)).collect(),
         };
         let profile =
@@ -50,17 +49,14 @@ impl Explanation {
     }
 }
 
-fn graph_nodes(function: &Function, clusters: &[Vec<String>]) -> Vec<Node> {
-    let members =
-        clusters.iter().enumerate().flat_map(|(i, names)| names.iter().map(move |name| (name.as_str(), i)));
-    let cluster_of: FxHashMap<_, _> = members.collect();
-    let node = |node: &xlift_graph::Node| Node {
+fn graph_nodes(function: &Function) -> Vec<Node> {
+    let node = |(node, cluster): (&xlift_graph::Node, _)| Node {
         name: node.name.to_string(),
         op: node.op.to_string(),
         sources: node.sources().collect(),
-        cluster: cluster_of.get(&*node.name).copied(),
+        cluster,
     };
-    function.graph().nodes.iter().map(node).collect()
+    function.graph().nodes.iter().zip(cluster_of_nodes(function)).map(node).collect()
 }
 
 fn hlo_nodes(func: &Func) -> Vec<Node> {

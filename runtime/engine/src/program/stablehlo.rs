@@ -2,13 +2,12 @@
 
 use std::sync::Arc;
 
-use crate::{Request, TensorSpec};
 use itertools::Itertools;
 use xlift_hlo::{Builder, Bytes, DType, Error, Module, Result, Tensor, Type, ensure};
 
 use super::some_of;
 use crate::cache::Cache;
-use crate::{Executable, Function, Launch, Options, WholeModule};
+use crate::{Executable, Function, Launch, Options, Request, TensorSpec, WholeModule};
 
 /// How many combinations of input shapes keep their code.
 const SPECIALIZATIONS: usize = 64;

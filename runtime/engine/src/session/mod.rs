@@ -219,6 +219,11 @@ impl Function {
         self.clustering.left_out.iter().map(|(id, reason)| (self.name(*id), reason.clone())).collect()
     }
 
+    /// The clusters and their borders, by the positions of the nodes in [`Self::graph`].
+    pub(crate) fn clustering(&self) -> &Clustering {
+        &self.clustering
+    }
+
     /// The whole function as one module, however it is clustered.
     pub fn module(&self, types: &[Type]) -> Result<WholeModule> {
         self.module_taking(types, &[])
