@@ -62,8 +62,3 @@ pub use xlift_graph as graph;
 pub use xlift_graph::{AutoJit, ClusterOptions, Request, TensorSpec, WholeModule};
 pub use xlift_hlo as hlo;
 pub use xlift_hlo::{DType, Error, Result, Tensor, Type};
-
-/// Runs the examples of the manual as tests.
-#[cfg(doctest)]
-#[doc = include_str!("../../../docs/rust.md")]
-struct Manual;

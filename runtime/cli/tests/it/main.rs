@@ -4,6 +4,7 @@ mod bench;
 mod compile;
 mod explain;
 mod graph;
+mod manual;
 mod quantize;
 #[cfg(feature = "mpi")]
 mod ranks;

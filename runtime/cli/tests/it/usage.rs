@@ -1,21 +1,6 @@
-//! Help, completions and mistakes on the command line.
+//! The version, completions and mistakes on the command line.
 
 use crate::{Folder, assert_mentions};
-
-#[test]
-fn every_verb_has_an_example() {
-    let folder = Folder::new();
-    let help = folder.exits(0, "--help");
-    let listed =
-        help.lines().skip_while(|line| *line != "Commands:").skip(1).take_while(|line| !line.is_empty());
-    let verbs: Vec<_> =
-        listed.filter_map(|line| line.split_whitespace().next()).filter(|verb| *verb != "help").collect();
-    assert!(verbs.contains(&"run"));
-    for verb in verbs {
-        let help = folder.exits(0, &format!("{verb} --help"));
-        assert_mentions(help.split_once("Example").unwrap_or_default().1, &[&format!("xlift {verb} ")]);
-    }
-}
 
 #[test]
 fn the_version_and_completions_are_printed() {
