@@ -55,7 +55,7 @@ function showTable(id, headings, items, cellsOf) {
   byId(id).append(html("table", {}, head, body), more);
 }
 
-const WIDTH = 176, HEIGHT = 34, COLUMN = 188, ROW = 54;
+const WIDTH = 176, HEIGHT = 34, COLUMN = 188, ROW = 54, MAX_CONTROLS = 8;
 let boxes = new Map();
 let selected = -1;
 
@@ -112,7 +112,10 @@ function drawGraph() {
   let [width, height] = [0, 0];
   boxes = new Map();
   for (const [i, place] of places) {
-    for (const source of nodes[i].sources.filter((source) => places.has(source))) {
+    const { sources, controls } = nodes[i];
+    // A function ends in a node that waits for each read of a variable. Those edges would bury all others.
+    const isDrawn = (source, k) => places.has(source) && (k < sources.length - controls || controls <= MAX_CONTROLS);
+    for (const source of sources.filter(isDrawn)) {
       edges.push(drawEdge(places.get(source), place, isBorder(source, i)));
     }
     boxes.set(i, drawNode(i, place));
@@ -154,6 +157,7 @@ function select(i, ...remarks) {
   byId("selection").replaceChildren(html("div", {},
     remarks.map((remark) => html("p", {}, remark)),
     fact(node.name, html("br", {}), [node.op, place].filter(Boolean).join(": ")),
+    node.controls > MAX_CONTROLS ? html("p", {}, `It waits for ${node.controls} nodes. Those edges are not drawn.`) : [],
     [...new Set(node.sources)].filter((source) => isBorder(source, i)).map((source) => border(source, source, i)),
     users.filter((user) => isBorder(i, user)).map((user) => border(user, i, user)),
     layout ? fact("Tiles.", layout.type, html("br", {}), drawTiles(layout)) : [],

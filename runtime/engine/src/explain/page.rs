@@ -25,6 +25,8 @@ struct Node {
     op: String,
     /// Positions in the list of nodes, which starts with the program's inputs.
     sources: Vec<usize>,
+    /// How many of the last sources only have to run first, and give it no data.
+    controls: usize,
     cluster: Option<usize>,
 }
 
@@ -54,6 +56,7 @@ fn graph_nodes(function: &Function) -> Vec<Node> {
         name: node.name.to_string(),
         op: node.op.to_string(),
         sources: node.sources().collect(),
+        controls: node.controls.len(),
         cluster,
     };
     function.graph().nodes.iter().zip(cluster_of_nodes(function)).map(node).collect()
@@ -61,8 +64,13 @@ fn graph_nodes(function: &Function) -> Vec<Node> {
 
 fn hlo_nodes(func: &Func) -> Vec<Node> {
     let params = func.params().len();
-    let param =
-        |i| Node { name: format!("arg{i}"), op: "parameter".into(), sources: Vec::new(), cluster: None };
+    let param = |i| Node {
+        name: format!("arg{i}"),
+        op: "parameter".into(),
+        sources: Vec::new(),
+        controls: 0,
+        cluster: None,
+    };
     let source = |&value| match func.def(value) {
         Def::Param(i) => i,
         Def::Node(id) => params + id,
@@ -71,6 +79,7 @@ fn hlo_nodes(func: &Func) -> Vec<Node> {
         name: node.origin.to_string(),
         op: node.op.name().into(),
         sources: node.operands.iter().map(source).collect(),
+        controls: 0,
         cluster: Some(0),
     });
     (0..params).map(param).chain(ops).collect()
