@@ -1,9 +1,8 @@
 //! The verbs on a TensorFlow graph.
 
 use serde_json::json;
-use xlift::DType;
 
-use crate::{Folder, assert_mentions, counting};
+use crate::{Folder, assert_mentions};
 
 const LAYER: &str = r#"
 node { name: "x" op: "Placeholder" attr { key: "dtype" value { type: DT_FLOAT } } }
@@ -12,16 +11,9 @@ node { name: "less" op: "Sub" input: "x" input: "product" attr { key: "T" value 
 node { name: "y" op: "Abs" input: "less" attr { key: "T" value { type: DT_FLOAT } } }
 "#;
 
-fn folder() -> Folder {
-    let folder = Folder::new();
-    folder.write("layer.pbtxt", LAYER);
-    folder.save("x.npy", [("x", counting(DType::F32, &[2, 2]))]);
-    folder
-}
-
 #[test]
 fn clustering_changes_no_result() {
-    let folder = folder();
+    let folder = Folder::with_graph(LAYER);
     for (flag, clusters) in [
         ("--auto-jit on", json!([["less", "product", "y"]])),
         ("--auto-jit off", json!([])),
@@ -40,7 +32,7 @@ fn clustering_changes_no_result() {
 
 #[test]
 fn each_border_has_its_own_reason() {
-    let folder = folder();
+    let folder = Folder::with_graph(LAYER);
     let square = r#"node { name: "z" op: "Square" input: "product" } node { name: "sum" op: "AddV2" input: "z" input: "y" }"#;
     folder.write("forked.pbtxt", format!("{LAYER}{square}"));
     for (flags, reason) in
@@ -54,7 +46,7 @@ fn each_border_has_its_own_reason() {
 
 #[test]
 fn any_tensor_is_fed_fetched_or_differentiated() {
-    let folder = folder();
+    let folder = Folder::with_graph(LAYER);
     let printed = folder.exits(0, "run layer.pbtxt --input less:0=x.npy --fetch y:0");
     assert_eq!(printed, "y:0: tensor<2x2xf32> [1.0, 2.0, 3.0, 4.0]\n");
     let printed = folder.exits(0, "run layer.pbtxt --inputs x.npy --grad product:x");
@@ -63,14 +55,14 @@ fn any_tensor_is_fed_fetched_or_differentiated() {
 
 #[test]
 fn a_graph_is_benchmarked_on_random_data() {
-    let folder = folder();
+    let folder = Folder::with_graph(LAYER);
     assert_eq!(folder.json("bench layer.pbtxt --shape x=8x8 --iterations 3 --json")["iterations"], 3);
     assert_mentions(&folder.exits(1, "bench layer.pbtxt"), &["--shape x="]);
 }
 
 #[test]
 fn names_stay_text_in_a_page() {
-    let folder = folder();
+    let folder = Folder::with_graph(LAYER);
     folder.write("odd.pbtxt", LAYER.replace("less", "</script><img src=x>"));
     assert_eq!(folder.exits(0, "explain odd.pbtxt --inputs x.npy --exclude-ops Sub --html page.html"), "");
     let page = std::fs::read_to_string(folder.path("page.html")).unwrap();

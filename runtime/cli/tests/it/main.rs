@@ -40,6 +40,14 @@ impl Folder {
         folder
     }
 
+    /// Also holds a graph as `layer.pbtxt`, and its input as `x.npy`.
+    fn with_graph(text: &str) -> Self {
+        let folder = Self::new();
+        folder.write("layer.pbtxt", text);
+        folder.save("x.npy", [("x", counting(DType::F32, &[2, 2]))]);
+        folder
+    }
+
     fn path(&self, name: &str) -> PathBuf {
         self.0.path().join(name)
     }

@@ -13,16 +13,9 @@ node { name: "w" op: "Const" attr { key: "dtype" value { type: DT_FLOAT } }
 node { name: "y" op: "MatMul" input: "x" input: "w" attr { key: "T" value { type: DT_FLOAT } } }
 "#;
 
-fn folder() -> Folder {
-    let folder = Folder::new();
-    folder.write("layer.pbtxt", LAYER);
-    folder.save("x.npy", [("x", counting(DType::F32, &[2, 2]))]);
-    folder
-}
-
 #[test]
 fn a_quantized_model_runs_whole_or_in_shards() {
-    let folder = folder();
+    let folder = Folder::with_graph(LAYER);
     for mode in ["static --calibration x.npy", "dynamic", "weight-only"] {
         folder.exits(0, &format!("quantize layer.pbtxt --min-weights 0 -o q.pb --mode {mode}"));
         for shards in [1, 2] {
@@ -36,7 +29,7 @@ fn a_quantized_model_runs_whole_or_in_shards() {
 
 #[test]
 fn the_debugger_lists_and_dumps_each_spot() {
-    let folder = folder();
+    let folder = Folder::with_graph(LAYER);
     let words =
         "quantize layer.pbtxt --mode static --calibration x.npy --debug int-per-layer --dump-dir d -o q.pb";
     assert_mentions(&folder.exits(0, words), &["relative error", "composite_matmul_fn_1"]);
@@ -47,7 +40,7 @@ fn the_debugger_lists_and_dumps_each_spot() {
 
 #[test]
 fn samples_of_the_wrong_shape_leave_no_output() {
-    let folder = folder();
+    let folder = Folder::with_graph(LAYER);
     folder.save("wide.npy", [("x", counting(DType::F32, &[2, 3]))]);
     let said = folder.exits(1, "quantize layer.pbtxt --mode static --calibration wide.npy -o q.pb");
     assert_mentions(&said, &["wide.npy", "`x`", "2x3xf32"]);
@@ -56,7 +49,7 @@ fn samples_of_the_wrong_shape_leave_no_output() {
 
 #[test]
 fn a_run_dumps_only_into_the_folder_that_it_is_given() {
-    let folder = folder();
+    let folder = Folder::with_graph(LAYER);
     let dump = r#"
 node { name: "dump" op: "DumpTensor" input: "y" attr { key: "enabled" value { b: true } }
   attr { key: "log_dir_path" value { s: "logs/spot" } } attr { key: "file_name" value { s: "data.pb" } } }

@@ -11,7 +11,7 @@ fn link(folder: &Folder, compiler: &str, libraries: &str) {
 
 #[test]
 fn every_format_gives_the_bits_of_the_jit() {
-    let folder = Folder::new();
+    let folder = Folder::with_sources();
     let (expected, sizes) = folder.expect("mixed.mlir", None);
     for (library, compiler) in
         [("net.o", "cc -std=c99 -static"), ("net.a", "c++ -std=c++11 -x c++"), ("./net.so", "cc")]
@@ -29,7 +29,7 @@ fn every_format_gives_the_bits_of_the_jit() {
 
 #[test]
 fn a_sharded_loop_with_an_all_reduce_needs_only_libc() {
-    let folder = Folder::new();
+    let folder = Folder::with_sources();
     assert!(
         String::from_utf8(folder.run("xlift explain sharded.mlir --json")).unwrap().contains("all_reduce")
     );
@@ -56,7 +56,7 @@ fn a_sharded_loop_with_an_all_reduce_needs_only_libc() {
 
 #[test]
 fn models_link_together_and_hold_no_state() {
-    let folder = Folder::new();
+    let folder = Folder::with_sources();
     folder.run("xlift compile sharded.mlir -o net.a");
     folder.run("xlift compile mixed.mlir -o other-model.o");
     link(&folder, "cc -include other-model.h", "other-model.o net.a -lm");
@@ -69,7 +69,7 @@ fn models_link_together_and_hold_no_state() {
 
 #[test]
 fn output_is_reproducible_and_small() {
-    let folder = Folder::new();
+    let folder = Folder::with_sources();
     for name in ["net.so", "net.a"] {
         let [first, second] = [(); 2].map(|()| {
             folder.run(&format!("xlift compile mixed.mlir -o {name}"));
@@ -83,7 +83,7 @@ fn output_is_reproducible_and_small() {
 
 #[test]
 fn aarch64_output_runs() {
-    let folder = Folder::new();
+    let folder = Folder::with_sources();
     for (program, library) in [("mixed.mlir", "./net.so"), ("mixed.mlir", "net.a"), ("sharded.mlir", "net.o")]
     {
         let (expected, sizes) = folder.expect(program, None);
@@ -109,7 +109,7 @@ fn aarch64_output_runs() {
 #[test]
 #[cfg(target_arch = "x86_64")]
 fn each_level_runs_on_its_cpus_and_is_refused_by_older_ones() {
-    let folder = Folder::new();
+    let folder = Folder::with_sources();
     let levels = [
         ("x86-64", "qemu64", None),
         ("x86-64-v2", "Nehalem", Some("qemu64")),
@@ -136,7 +136,7 @@ fn each_level_runs_on_its_cpus_and_is_refused_by_older_ones() {
 
 #[test]
 fn variables_checks_and_odd_names() {
-    let folder = Folder::new();
+    let folder = Folder::with_sources();
     folder
         .write("odd.pbtxt", folder.text("counter.pbtxt").replace(r#""step""#, r#""*/ #error ??/\n\"step""#));
     folder.run("xlift compile odd.pbtxt --fetch quotient -o net.a");
@@ -150,7 +150,7 @@ fn variables_checks_and_odd_names() {
 
 #[test]
 fn stablehlo_output_runs_like_its_source() {
-    let folder = Folder::new();
+    let folder = Folder::with_sources();
     folder.run("xlift compile mixed.mlir -o again.mlir");
     assert!(bytes_of(&folder.expect("again.mlir", None).0) == bytes_of(&folder.expect("mixed.mlir", None).0));
     folder.run("xlift compile counter.pbtxt --fetch quotient -o counter.mlir");
@@ -159,7 +159,7 @@ fn stablehlo_output_runs_like_its_source() {
 
 #[test]
 fn a_program_with_an_fft_names_its_runtime() {
-    let folder = Folder::new();
+    let folder = Folder::with_sources();
     folder.write(
         "fft.mlir",
         "func.func @main(%x: tensor<8xcomplex<f32>>) -> tensor<8xcomplex<f32>> {
@@ -173,7 +173,7 @@ fn a_program_with_an_fft_names_its_runtime() {
 
 #[test]
 fn failures_are_explained_and_write_nothing() {
-    let folder = Folder::new();
+    let folder = Folder::with_sources();
     folder.write(
         "open.mlir",
         "func.func @main(%x: tensor<?xf32>) -> tensor<?xf32> { return %x : tensor<?xf32> }",

@@ -6,20 +6,19 @@ mod c;
 mod rust;
 mod tfcompile;
 
-use std::path::PathBuf;
 use std::process::{Command, Output};
 
 use itertools::Itertools;
 use xlift::{Isa, Options, Program, Tensor, Tensors};
 
+use crate::Folder;
+
 const STRICT: &str = "-Wall -Wextra -Werror -pedantic";
 
-/// A folder that starts with the files beside this one.
-struct Folder(tempfile::TempDir);
-
 impl Folder {
-    fn new() -> Self {
-        let folder = Self(tempfile::tempdir().unwrap());
+    /// Also holds the files beside this one.
+    fn with_sources() -> Self {
+        let folder = Self::new();
         for file in std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/it/compile/files")).unwrap()
         {
             let file = file.unwrap();
@@ -28,20 +27,12 @@ impl Folder {
         folder
     }
 
-    fn path(&self, name: &str) -> PathBuf {
-        self.0.path().join(name)
-    }
-
     fn read(&self, name: &str) -> Vec<u8> {
         std::fs::read(self.path(name)).unwrap()
     }
 
     fn text(&self, name: &str) -> String {
         String::from_utf8(self.read(name)).unwrap()
-    }
-
-    fn write(&self, name: &str, contents: impl AsRef<[u8]>) {
-        std::fs::write(self.path(name), contents).unwrap();
     }
 
     /// Runs the words of `line` here.

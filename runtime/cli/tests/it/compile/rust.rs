@@ -8,7 +8,7 @@ use super::{Folder, bytes_of};
 
 #[test]
 fn rust_calls_compiled_models_safely() {
-    let folder = Folder::new();
+    let folder = Folder::with_sources();
     let out = folder.path(".");
     let request = Request { fetches: vec!["quotient".into()], ..Request::default() };
     let directions = Build::new(folder.path("mlp.mlir")).compile_into("mlp", &out).unwrap()

@@ -7,7 +7,7 @@ const COMMAND: &str =
 
 #[test]
 fn the_class_has_the_accessors_of_tfcompile() {
-    let folder = Folder::new();
+    let folder = Folder::with_sources();
     folder.run(&format!(
         "{COMMAND} --entry_point=__xla_counter --target_triple={}-pc-linux --out_header=class.h \
          --out_function_object=function.o --out_metadata_object=metadata.o --gen_name_to_index --gen_program_shape=true",
@@ -20,7 +20,7 @@ fn the_class_has_the_accessors_of_tfcompile() {
 
 #[test]
 fn a_bad_config_is_refused() {
-    let folder = Folder::new();
+    let folder = Folder::with_sources();
     let config = folder.text("config.pbtxt");
     for (old, new, reason) in [
         (r#"name: "by""#, r#"name: "b;y""#, "not a C identifier"),
