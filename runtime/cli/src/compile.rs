@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use xlift::aot::{self, Format, Library};
-use xlift::{Isa, Options, Program, Result, files};
+use xlift::{Isa, Options, Result, files};
 
 use crate::flags::ProgramFlags;
 use crate::{output, tfcompile};
@@ -38,11 +38,10 @@ pub fn main(args: Args) -> Result<()> {
     let (Some(flags), Some(path)) = (&args.program, &args.output) else {
         return tfcompile::main(args.tfcompile);
     };
-    let status = output::status("loading");
     let options =
         Options { isa: Some(Isa::named(args.target.as_deref(), args.cpu.as_deref())?), ..flags.options() };
-    let given = flags.tensors()?;
-    let program = Program::load_with(&flags.path, &flags.request(&given), &options)?;
+    let status = output::status("loading");
+    let (program, given) = flags.load(&options)?;
     let whole = program.module(&program.input_types(&given, &flags.shapes())?)?;
     if Format::of(path).is_none() {
         return files::write_bytes(path, whole.module.without_checks().to_string().as_bytes());

@@ -29,8 +29,9 @@ pub struct Args {
 }
 
 pub fn main(args: Args) -> Result<()> {
+    let options = args.program.options();
     let status = output::status("compiling");
-    let (program, given) = args.program.load()?;
+    let (program, given) = args.program.load(&options)?;
     let inputs = bench::arguments(&program, &given, &args.program.shapes())?;
     let mut explanation = Explanation::of(&program, &inputs)?;
     keep_stages(&mut explanation, &args.stage)?;

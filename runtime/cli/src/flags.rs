@@ -74,6 +74,7 @@ impl ProgramFlags {
         self.shards.iter().map(|count| count.get()).collect()
     }
 
+    /// This may end the process, so it comes before any status line.
     pub fn options(&self) -> Options {
         let shards = self.shard_counts().into_iter().at_most_one();
         self.options_for(shards.unwrap_or_else(|_| usage_error("only `bench` takes a list of shard counts")))
@@ -123,9 +124,9 @@ impl ProgramFlags {
     }
 
     /// The program, and the tensors that were given for it.
-    pub fn load(&self) -> Result<(Program, Tensors)> {
+    pub fn load(&self, options: &Options) -> Result<(Program, Tensors)> {
         let given = self.tensors()?;
-        Ok((Program::load_with(&self.path, &self.request(&given), &self.options())?, given))
+        Ok((Program::load_with(&self.path, &self.request(&given), options)?, given))
     }
 }
 

@@ -26,8 +26,9 @@ pub struct Args {
 pub fn main(args: Args, ranks: Option<&dyn Ranks>) -> Result<()> {
     // A mistyped name should not cost a whole run.
     args.output.as_deref().map(files::Format::of).transpose()?;
+    let options = args.program.options();
     let status = output::status("loading");
-    let (program, given) = args.program.load()?;
+    let (program, given) = args.program.load(&options)?;
     if args.save_checkpoint.is_some() && program.graph().is_none() {
         return Err(
             Error::new("a StableHLO program has no variables to save").help("leave out --save-checkpoint")
