@@ -43,11 +43,3 @@ pub fn optimize(
     // Last, because simplifying would undo the packing that it adds.
     checked("hoisted", hoist::hoist(func, target, precompute)?)
 }
-
-fn gcd(a: usize, b: usize) -> usize {
-    if b == 0 { a } else { gcd(b, a % b) }
-}
-
-fn lcm(a: usize, b: usize) -> usize {
-    a / gcd(a, b) * b
-}

@@ -1,7 +1,10 @@
 //! Questions about the regions that combine or compare scalars.
 
 use itertools::Itertools;
-use xlift_hlo::{Binary, DType, Func, Number, Op, Scalar, Tensor, Unary, evaluate};
+use xlift_hlo::{
+    Binary, Builder, DType, Func, Number, Op, Region, Result, Scalar, Tensor, Unary, ValueMap, Values,
+    evaluate,
+};
 
 /// Whether a region is straight-line arithmetic on single elements, which a kernel can inline.
 pub fn is_scalar_region(region: &Func) -> bool {
@@ -19,7 +22,8 @@ pub fn plain_combiner(combiner: &Func) -> Option<(Binary, Number)> {
 
 /// Whether a combiner gives the same results with its two sides swapped.
 pub fn commutes(combiner: &Func) -> bool {
-    is_separable(combiner) || (only_compares(combiner) && commutes_on_samples(combiner))
+    let mut orders = [(f64::NAN, f64::NAN)].into_iter().chain(ORDERS);
+    is_separable(combiner) || (only_compares(combiner) && orders.all(|order| commutes_on(combiner, order)))
 }
 
 /// Whether each result is a commutative op on its own pair of parameters.
@@ -33,30 +37,61 @@ fn is_separable(combiner: &Func) -> bool {
     })
 }
 
-/// Whether a combiner of two pairs, such as argmax's, sees its operands only through their order.
-fn only_compares(combiner: &Func) -> bool {
-    let dtypes = combiner.result_types().map(|ty| ty.dtype).collect_vec();
-    let is_logic = |node: &xlift_hlo::Node| combiner.ty(node.results[0]).dtype == DType::Bool;
-    matches!(dtypes[..], [value, position] if value != position && position.is_integer())
-        && combiner.nodes().iter().all(|node| match node.op {
-            Op::Map(Scalar::Compare { total: false, .. } | Scalar::Select) => true,
-            Op::Map(Scalar::Binary(Binary::Max | Binary::Min)) => true,
-            Op::Map(Scalar::Binary(Binary::And | Binary::Or) | Scalar::Unary(Unary::Not)) => is_logic(node),
-            _ => false,
-        })
+/// Whether a combiner picks the better of two (value, position) pairs, whichever side it is on, and the left
+/// one of two NaNs. An argmax does.
+pub fn picks_first_best(combiner: &Func) -> bool {
+    let nans = [(f64::NAN, 0.0), (f64::NAN, 1.0)];
+    only_compares(combiner)
+        && ORDERS.iter().all(|&order| commutes_on(combiner, order))
+        && combine(combiner, nans) == combine(combiner, [nans[0]; 2])
 }
 
-/// Tries every way in which two values can be ordered, at two different positions.
-fn commutes_on_samples(combiner: &Func) -> bool {
-    let dtypes = combiner.result_types().map(|ty| ty.dtype).collect_vec();
-    let combine = |pairs: [(f64, f64); 2]| {
-        let args = pairs.map(|(value, at)| [Tensor::scalar(dtypes[0], value), Tensor::scalar(dtypes[1], at)]);
-        evaluate(combiner, args.as_flattened()).ok()
-    };
-    let orders = [(0.0, 1.0), (1.0, 0.0), (1.0, 1.0), (f64::NAN, 1.0), (1.0, f64::NAN), (f64::NAN, f64::NAN)];
-    orders.into_iter().cartesian_product([0.0, 1.0]).all(|((a, b), at)| {
-        // At one position there is one value, so only equal values can meet there.
-        (at == 0.0 && a.to_bits() != b.to_bits())
-            || combine([(a, 0.0), (b, at)]) == combine([(b, at), (a, 0.0)])
-    })
+/// A combiner that [`picks_first_best`], with the pair of the lower position put on its left.
+pub fn by_position(combiner: &Func) -> Option<Region> {
+    let ordered = Builder::new().region(combiner.param_types().cloned(), |b, args| {
+        let is_swapped = b.lt(args[3], args[1])?;
+        let ordered = (0..4).map(|k| b.select(is_swapped, args[k ^ 2], args[k]));
+        b.inline(combiner, &ordered.collect::<Result<Values>>()?)
+    });
+    ordered.ok().filter(|_| picks_first_best(combiner))
+}
+
+/// Whether a combiner of two (value, position) pairs sees each kind of operand only through its order.
+fn only_compares(combiner: &Func) -> bool {
+    if !matches!(combiner.result_types().collect_vec()[..], [_, position] if position.dtype.is_integer()) {
+        return false;
+    }
+    let mut is_position = ValueMap::new(combiner, false);
+    combiner.params().iter().skip(1).step_by(2).for_each(|&param| is_position[param] = true);
+    let only_compares = combiner.nodes().iter().all(|node| {
+        let is_logic = combiner.ty(node.results[0]).dtype == DType::Bool;
+        let alike = match node.op {
+            Op::Map(Scalar::Select) => &node.operands[1..],
+            Op::Map(Scalar::Compare { total: false, .. } | Scalar::Binary(Binary::Max | Binary::Min)) => {
+                &node.operands
+            }
+            Op::Map(Scalar::Binary(_) | Scalar::Unary(Unary::Not)) => return is_logic,
+            _ => return false,
+        };
+        is_position[node.results[0]] = is_position[alike[0]] && !is_logic;
+        is_position[alike[0]] == is_position[alike[1]]
+    });
+    only_compares && combiner.results().iter().map(|&result| is_position[result]).eq([false, true])
+}
+
+/// Every way in which two values can be ordered, but for two NaNs.
+const ORDERS: [(f64, f64); 5] = [(0.0, 1.0), (1.0, 0.0), (1.0, 1.0), (f64::NAN, 1.0), (1.0, f64::NAN)];
+
+fn commutes_on(combiner: &Func, (a, b): (f64, f64)) -> bool {
+    // At one position there is one value, so only equal values can meet there.
+    let positions = [1.0, 0.0].into_iter().take(1 + usize::from(a.to_bits() == b.to_bits()));
+    positions
+        .map(|at| [(a, 0.0), (b, at)])
+        .all(|[x, y]| combine(combiner, [x, y]) == combine(combiner, [y, x]))
+}
+
+fn combine(combiner: &Func, pairs: [(f64, f64); 2]) -> Option<Vec<Tensor>> {
+    let numbers = pairs.into_iter().flat_map(|(value, position)| [value, position]);
+    let args = combiner.param_types().zip(numbers).map(|(ty, number)| Tensor::scalar(ty.dtype, number));
+    evaluate(combiner, &args.collect_vec()).ok()
 }

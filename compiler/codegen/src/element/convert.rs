@@ -11,7 +11,7 @@ pub fn convert(b: &Builder, from: DType, to: DType, x: Value) -> Value {
         return x;
     }
     let x = if from.is_float() && from.bits() >= 16 { rounded(b, from, x) } else { x };
-    let elem = register(to);
+    let elem = if x.elem().is_narrow() { x.elem() } else { register(to) };
     match (from.kind(), to.kind()) {
         (_, Kind::Bool) => to_bool(b, b.ne(x, 0)),
         (Kind::Bool, _) => {
@@ -21,6 +21,7 @@ pub fn convert(b: &Builder, from: DType, to: DType, x: Value) -> Value {
         (_, Kind::Float) if to.bits() < 32 => rounded(b, to, to_single_for(b, from, to, x)),
         (Kind::Float, Kind::Float) => b.convert(x, elem),
         (Kind::Float, _) => saturate(b, to, x),
+        (_, Kind::Float) if to == DType::F32 => integer_to_single(b, from, x),
         (_, Kind::Float) => extend(b, from, x, elem),
         _ => {
             let ((least, most), (low, high)) = (from.integer_range(), to.integer_range());
@@ -56,24 +57,45 @@ fn saturate(b: &Builder, to: DType, x: Value) -> Value {
 fn to_single_for(b: &Builder, from: DType, to: DType, x: Value) -> Value {
     let overflows_before_rounding = format(to).max_finite() < f64::from(1 << 24);
     match from {
+        // This type has no zero, so what is positive has to stay so.
+        DType::F64 if to == DType::F8E8M0FNU => {
+            round_to_odd(b, b.select(b.gt(x, 0.0), b.max(x, 2f64.powi(-130)), x))
+        }
         DType::F64 => round_to_odd(b, x),
         _ if from.is_float() => x,
-        _ if from.bits() < 32 || overflows_before_rounding => extend(b, from, x, Elem::F32),
-        _ if from.bits() == 32 => round_to_odd(b, extend(b, from, x, Elem::F64)),
-        _ => {
-            // Fold the bits that an f64 may lack into the one above them.
-            const LOST: i64 = (1 << 11) - 1;
-            let sticky = b.and_not(b.or(x, b.add(b.and(x, LOST), LOST)), LOST);
-            let is_long = b.gt(b.abs(extend(b, from, x, Elem::F64)), 2f64.powi(52));
-            round_to_odd(b, extend(b, from, b.select(is_long, sticky, x), Elem::F64))
-        }
+        _ if from.bits() < 32 || overflows_before_rounding => integer_to_single(b, from, x),
+        _ if from.bits() == 32 => fitted(b, from, x, Elem::F32),
+        _ => round_to_odd(b, fitted(b, from, x, Elem::F64)),
     }
 }
 
-/// Truncates an `F64` to `F32` and sets the last bit if that lost anything, so that it can be rounded again.
+/// Vectors of 64-bit integers only convert to `F64`.
+fn integer_to_single(b: &Builder, from: DType, x: Value) -> Value {
+    if from.bits() == 64 && x.ty().is_vector() {
+        b.convert(fitted(b, from, x, Elem::F64), Elem::F32)
+    } else {
+        extend(b, from, x, Elem::F32)
+    }
+}
+
+/// An integer as a float of the same width, rounded so that rounding it again does no harm.
+fn fitted(b: &Builder, from: DType, x: Value, float: Elem) -> Value {
+    let dropped = if float == Elem::F32 { 8 } else { 11 };
+    let limit = 1i64 << (float.bits() - dropped - 1);
+    let is_short =
+        b.eq(b.ushr(if from.is_signed() { b.add(x, limit) } else { x }, float.bits() - dropped), 0);
+    extend(b, from, b.select(is_short, x, sticky(b, x, dropped)), float)
+}
+
+/// Clears the low bits of an integer, and sets the one above them if any was set.
+fn sticky(b: &Builder, x: Value, dropped: usize) -> Value {
+    let low = (1i64 << dropped) - 1;
+    b.and_not(b.or(x, b.add(b.and(x, low), low)), low)
+}
+
+/// An `F32` that rounds to any narrower float as an `F64` does.
 pub fn round_to_odd(b: &Builder, x: Value) -> Value {
-    let nearest = b.convert(x, Elem::F32);
-    let back = b.convert(nearest, Elem::F64);
-    let truncated = b.add(b.bitcast(nearest, Elem::I32), to_bool(b, b.gt(b.abs(back), b.abs(x))));
-    b.bitcast(b.or(truncated, b.and(to_bool(b, b.ne(back, x)), 1)), Elem::F32)
+    // Two bits more than an f16 has are enough, and so few are exact wherever a bf16 is subnormal.
+    const KEPT: usize = 13;
+    b.convert(b.bitcast(sticky(b, b.bitcast(x, Elem::I64), 52 - KEPT), Elem::F64), Elem::F32)
 }

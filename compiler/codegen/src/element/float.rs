@@ -51,7 +51,7 @@ pub fn binary(b: &Builder, op: Binary, dtype: DType, x: Value, y: Value) -> Valu
         Binary::Add => b.add(x, y),
         Binary::Sub => b.sub(x, y),
         Binary::Mul => b.mul(x, y),
-        Binary::Div => divide(b, x, y),
+        Binary::Div => b.div(x, y),
         Binary::Max => return maximum(b, x, y),
         Binary::Min => return minimum(b, x, y),
         Binary::Rem => math::remainder(b, rounded(b, dtype, x), rounded(b, dtype, y)),
@@ -107,14 +107,6 @@ pub fn reduce_precision(
 /// Rounds a result unless its type may carry excess precision.
 fn settle(b: &Builder, dtype: DType, x: Value) -> Value {
     if dtype.bits() < 16 { rounded(b, dtype, x) } else { x }
-}
-
-fn divide(b: &Builder, x: Value, y: Value) -> Value {
-    let has_exact_reciprocal = |y: &f64| y.to_bits() << 12 == 0 && (1e-30..1e30).contains(&y.abs());
-    match b.as_float(y).filter(has_exact_reciprocal) {
-        Some(y) => b.mul(x, y.recip()),
-        None => b.div(x, y),
-    }
 }
 
 /// The machine's maximum gives its second operand for a NaN or two zeros, so only the first needs care.

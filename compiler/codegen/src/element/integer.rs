@@ -99,7 +99,7 @@ fn divide(b: &Builder, dtype: DType, x: Value, y: Value) -> (Value, Value) {
             b.sshr(b.add(x, b.and(b.lt(x, 0), divisor - 1)), divisor.ilog2())
         }
         // Lowering turns these into multiplications.
-        Some(_) if dtype.bits() >= 32 => {
+        Some(_) if dtype.bits() >= 32 || x.elem().is_narrow() => {
             unless_short(b, x, y, || if dtype.is_signed() { b.div(x, y) } else { b.udiv(x, y) })
         }
         _ => b.or(unless_short(b, x, y, || any_quotient(b, dtype, x, y)), b.eq(y, 0)),
@@ -126,7 +126,7 @@ fn any_quotient(b: &Builder, dtype: DType, x: Value, y: Value) -> Value {
 /// 64-bit lanes divide one at a time, in `general`, unless all of them fit the mantissa of an f64.
 fn unless_short(b: &Builder, x: Value, y: Value, general: impl FnOnce() -> Value) -> Value {
     const SHIFT: f64 = (1u64 << 52) as f64;
-    if x.elem() == Elem::I32 || x.lanes().max(y.lanes()) == 1 {
+    if x.elem() != Elem::I64 || x.lanes().max(y.lanes()) == 1 {
         return general();
     }
     let through_floats = || {

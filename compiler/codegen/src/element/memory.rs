@@ -3,7 +3,7 @@
 use xlift_hlo::{Binary, DType, Kind, Number};
 
 use super::{integer, narrow_float};
-use crate::kir::{Builder, Elem, Format, Mem, Value};
+use crate::kir::{Builder, Elem, Format, Mem, Ty, Value};
 
 pub fn register(dtype: DType) -> Elem {
     let int = if dtype.bits() == 64 { Elem::I64 } else { Elem::I32 };
@@ -37,14 +37,29 @@ pub fn load(b: &Builder, dtype: DType, address: Value, lanes: usize, count: usiz
     loaded(b, dtype, b.load(mem(dtype, lanes).count(count), address))
 }
 
+/// What a [`mem`] access would read, but in the narrow lanes of `ty`.
+pub fn load_narrow(b: &Builder, dtype: DType, address: Value, ty: Ty, is_invariant: bool) -> Value {
+    let format = match dtype {
+        _ if dtype.bytes() == ty.elem.bytes() => Format::Native,
+        DType::I8 => Format::I8Pair,
+        _ => Format::U8Pair,
+    };
+    let words = Mem { invariant: is_invariant, ..Mem::new(Elem::I32.x(ty.bytes() / 4)).format(format) };
+    b.bitcast(b.load(words, address), ty.elem)
+}
+
 pub fn gather(b: &Builder, dtype: DType, base: Value, byte_offsets: Value) -> Value {
     loaded(b, dtype, b.gather(mem(dtype, byte_offsets.lanes()), base, byte_offsets))
 }
 
-/// Stores the first `count` lanes.
+/// Stores the first `count` lanes, which for narrow lanes must be all of them.
 pub fn store(b: &Builder, dtype: DType, address: Value, value: Value, count: usize) {
     let raw = if is_native(dtype) { integer::low_bits(b, dtype, value) } else { encode(b, dtype, value) };
-    b.store_as(mem(dtype, value.lanes()).count(count), address, raw);
+    if !raw.elem().is_narrow() {
+        return b.store_as(mem(dtype, value.lanes()).count(count), address, raw);
+    }
+    let (pieces, step) = (b.bitcast(raw, Elem::int_of(dtype.bytes())), raw.elem().bytes() / dtype.bytes());
+    b.store(address, b.bitcast(b.shuffle_by(pieces, pieces, count, |lane| lane * step), Elem::I32));
 }
 
 /// The access that reads elements, for [`loaded`] to finish.

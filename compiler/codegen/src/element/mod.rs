@@ -6,6 +6,8 @@
 //! | Integers of up to 32 bits | `I32`, extended as their signedness says |
 //! | Floats of under 32 bits | `F32` |
 //!
+//! A kernel on nothing but booleans and short integers may hold its vectors in narrow lanes instead, masks too.
+//!
 //! An f16 or bf16 value may carry more precision than its type. It is rounded where that would show as more
 //! than a rounding error: before a store, a conversion, a comparison or a step function. Narrower floats are
 //! rounded after every op. No op traps, whatever its lanes hold, and scalars and vectors may be mixed.
@@ -15,20 +17,25 @@ mod float;
 mod integer;
 mod memory;
 mod narrow_float;
-pub mod packed;
 mod region;
 
 pub use convert::convert;
-pub use memory::{constant, decode, encode, gather, identity, load, loaded, mem, register, storage, store};
+pub use memory::{
+    constant, decode, encode, gather, identity, load, load_narrow, loaded, mem, register, storage, store,
+};
 pub use region::{apply_func, reduce_lanes};
 
 use narrow_float::rounded;
+use smallvec::SmallVec;
 use xlift_hlo::{Binary, DType, Direction, Kind, Scalar, Unary};
 
 use crate::kir::{Builder, Elem, Op, Value};
 
 /// The result has as many lanes as the widest operand.
 pub fn apply(b: &Builder, op: Scalar, dtypes: &[DType], operands: &[Value]) -> Value {
+    let narrow = operands.iter().map(|operand| operand.ty()).find(|ty| ty.elem.is_narrow());
+    let operands: SmallVec<[Value; 3]> =
+        operands.iter().map(|&operand| narrow.map_or(operand, |ty| b.constant(ty, operand))).collect();
     let (dtype, x) = (dtypes[0], operands[0]);
     let result = match op {
         Scalar::Unary(Unary::Not) if dtype == DType::Bool => {
@@ -48,7 +55,7 @@ pub fn apply(b: &Builder, op: Scalar, dtypes: &[DType], operands: &[Value]) -> V
             float::reduce_precision(b, dtype, x, exponent_bits, mantissa_bits)
         }
     };
-    b.splat(result, widest(operands))
+    b.splat(result, widest(&operands))
 }
 
 pub fn binary(b: &Builder, op: Binary, dtype: DType, x: Value, y: Value) -> Value {
@@ -78,7 +85,7 @@ pub fn apply_product(b: &Builder, op: Binary, side: usize, [x, y]: [Value; 2], o
 pub fn order_key(b: &Builder, dtype: DType, x: Value) -> Value {
     match dtype.kind() {
         Kind::Bool => b.and(x, 1),
-        Kind::Unsigned if dtype.bits() >= 32 => b.xor(x, x.elem().sign_bit()),
+        Kind::Unsigned if dtype.bits() as usize == x.elem().bits() => b.xor(x, x.elem().sign_bit()),
         Kind::Float => {
             let bits = b.bitcast(rounded(b, dtype, x), x.elem().int());
             b.xor(bits, b.ushr(b.lt(bits, 0), 1))
@@ -116,7 +123,7 @@ fn logic(b: &Builder, op: Binary, x: Value, y: Value) -> Value {
 }
 
 fn to_bool(b: &Builder, mask: Value) -> Value {
-    b.convert(mask, Elem::I32)
+    if mask.elem().is_narrow() { mask } else { b.convert(mask, Elem::I32) }
 }
 
 /// The 64-bit mask that a `Bool` was narrowed from. Code on wide types uses that, and the narrowing dies.

@@ -77,18 +77,9 @@ pub enum BinaryOp {
     DotPairs,
     /// The 64-bit product of the unsigned low halves of `I64` lanes.
     MulHalves,
-    /// Works on each byte of a vector of `I32`.
-    Bytes(ByteOp),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum ByteOp {
-    Add,
-    Sub,
-    UMin,
-    UMax,
-    /// Sets all bits of the bytes that are equal.
-    Eq,
+    /// For each `I8` of the second operand, the byte that it numbers among the same 16 of the first, or 0 if it
+    /// is negative. Only legalizing makes it.
+    LookUp,
 }
 
 impl BinaryOp {
@@ -97,8 +88,7 @@ impl BinaryOp {
         match self {
             Add | Mul | UMin | UMax | And | Or | Xor | SMulHigh | UMulHigh | DotPairs | MulHalves => true,
             Min | Max => !elem.is_float(),
-            Bytes(op) => op != ByteOp::Sub,
-            Sub | Div | UDiv | Rem | URem | AndNot | Shl | UShr | SShr => false,
+            Sub | Div | UDiv | Rem | URem | AndNot | Shl | UShr | SShr | LookUp => false,
         }
     }
 
@@ -152,7 +142,7 @@ pub enum Op {
     Splat,
     Extract(u8),
     Build,
-    /// Picks lanes of two vectors by one of [`Function::lists`].
+    /// Picks lanes of its operands by one of [`Function::lists`]. Once legal, it has two.
     Shuffle(u32),
     Permute,
     MaskBits,

@@ -12,6 +12,6 @@ mod types;
 mod unit;
 
 pub use builder::{Builder, Operand};
-pub use function::{BinaryOp, ByteOp, Carried, Cond, Control, Function, Inst, Op, Region, UnaryOp, Value};
+pub use function::{BinaryOp, Carried, Cond, Control, Function, Inst, Op, Region, UnaryOp, Value};
 pub use types::{Elem, Format, Mem, Ty};
 pub use unit::{Data, DataId, Definition, FuncId, Symbol, Unit};

@@ -1,8 +1,13 @@
 //! The types of values in registers, and their forms in memory.
 
-/// The type of one lane. Narrower types exist only in memory: see [`Format`].
+/// The type of one lane.
+///
+/// `I8` and `I16` are *narrow*. They fill vectors of at least 16 bytes, which are made by bit casts and have
+/// only integer arithmetic, comparisons, selects and shuffles. See [`Format`] for narrow types in memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Elem {
+    I8,
+    I16,
     I32,
     I64,
     F32,
@@ -12,6 +17,8 @@ pub enum Elem {
 impl Elem {
     pub const fn bytes(self) -> usize {
         match self {
+            Self::I8 => 1,
+            Self::I16 => 2,
             Self::I32 | Self::F32 => 4,
             Self::I64 | Self::F64 => 8,
         }
@@ -25,9 +32,17 @@ impl Elem {
         matches!(self, Self::F32 | Self::F64)
     }
 
+    pub const fn is_narrow(self) -> bool {
+        self.bytes() < 4
+    }
+
+    pub const fn int_of(bytes: usize) -> Self {
+        [Self::I8, Self::I16, Self::I32, Self::I64][bytes.ilog2() as usize]
+    }
+
     /// The integer type of the same width.
     pub const fn int(self) -> Self {
-        if self.bytes() == 4 { Self::I32 } else { Self::I64 }
+        Self::int_of(self.bytes())
     }
 
     /// The float type of the same width.
@@ -50,11 +65,12 @@ impl Elem {
 
     /// The bits of a lane, read as a signed integer.
     pub const fn signed(self, bits: u64) -> i64 {
-        if self.bytes() == 4 { bits as i32 as i64 } else { bits as i64 }
+        let unused = 64 - self.bits();
+        (bits << unused) as i64 >> unused
     }
 }
 
-/// A scalar, or a vector of 4 to 64 lanes. Two lanes appear only once vectors are split into registers.
+/// A scalar, or a vector of 4 to 128 lanes. Two lanes appear only once vectors are split into registers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Ty {
     pub elem: Elem,

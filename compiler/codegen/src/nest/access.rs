@@ -2,11 +2,11 @@
 
 use itertools::Itertools;
 use xlift_hlo::{Binary, DType};
-use xlift_passes::nest::{Expr, ExprId, Index, Store};
+use xlift_passes::nest::{Expr, ExprId, Index, Schedule, Store};
 
 use super::{Emitter, Lanes};
 use crate::element;
-use crate::kir::{Elem, Value};
+use crate::kir::{Elem, Mem, Value};
 
 type Terms = Vec<(ExprId, i64)>;
 
@@ -104,8 +104,11 @@ impl Emitter<'_> {
         }
         let size = dtype.bytes() as i64;
         let raw = |address, lanes, count| {
-            let mem = element::mem(dtype, lanes).count(count);
-            b.load(if pointer < self.body.inputs { mem.invariant() } else { mem }, address)
+            let invariant = pointer < self.body.inputs;
+            match self.narrow().filter(|_| lanes > 1) {
+                Some(ty) => element::load_narrow(b, dtype, address, ty, invariant),
+                None => b.load(Mem { invariant, ..element::mem(dtype, lanes).count(count) }, address),
+            }
         };
         let Some(Lanes { var, lanes, count }) = self.lanes_of(id) else {
             return element::loaded(b, dtype, raw(self.address(pointer, index, dtype), 1, 1));
@@ -118,17 +121,22 @@ impl Emitter<'_> {
             return element::gather(b, dtype, base, offsets);
         };
         let first = self.address(pointer, index, dtype);
-        if let Some(ty) = self.packed() {
-            return b.load(ty, first);
-        }
         let at = |elements: i64| b.add(first, elements * size);
         let loaded = match stride {
             1 => raw(first, lanes, count),
             -1 if count == lanes => b.reverse(raw(at(1 - lanes as i64), lanes, lanes)),
-            // The second load starts one element early, so that it ends on the last one that is needed.
-            2 if count == lanes => {
-                let picks = (0..lanes).map(|lane| 2 * lane + usize::from(2 * lane >= lanes)).collect_vec();
-                b.shuffle(raw(first, lanes, lanes), raw(at(lanes as i64 - 1), lanes, lanes), &picks)
+            2.. if count == lanes && Schedule::shuffles(stride, self.narrow().is_some()) => {
+                let (start, span) = self.run_around(pointer, index, stride);
+                // The last load starts early enough to end on the last element that is needed.
+                let (lanes, last) = (lanes as i64, (lanes as i64 - 1) * stride + span - lanes as i64);
+                let starts = (0..stride).map(|k| (k * lanes).min(last)).collect_vec();
+                let pick =
+                    |place: i64| (place / lanes * lanes + place - starts[(place / lanes) as usize]) as usize;
+                let vectors = starts.iter().map(|offset| raw(at(start + offset), count, count));
+                b.pick(
+                    &vectors.collect_vec(),
+                    &(0..lanes).map(|lane| pick(lane * stride - start)).collect_vec(),
+                )
             }
             _ => b.build(
                 &(0..lanes).map(|lane| raw(at(lane.min(count - 1) as i64 * stride), 1, 1)).collect_vec(),
@@ -137,19 +145,50 @@ impl Emitter<'_> {
         element::loaded(b, dtype, loaded)
     }
 
-    pub(super) fn store(&self, store: &Store, value: Value) {
-        let (b, dtype) = (self.b, self.exprs.dtype(store.value));
-        let first = self.address(store.pointer, &store.address, dtype);
-        let Some(Lanes { var, lanes, count }) = self.lanes.get() else {
-            return element::store(b, dtype, first, value, 1);
+    /// The neighbouring elements, fewer than `stride` apart, that are loaded along with the one at `index`: how
+    /// far from it they start, and how many they span. Their loads share their vectors.
+    fn run_around(&self, pointer: usize, index: &Index, stride: i64) -> (i64, i64) {
+        // Another load may be under a branch that keeps it inside the tensor.
+        if self.body.bounds().next().is_some() {
+            return (0, 1);
+        }
+        let distances = self.exprs.ids().filter_map(|id| match &self.exprs[id] {
+            Expr::Load { pointer: other, address } if (*other, &address.terms) == (pointer, &index.terms) => {
+                Some(address.constant - index.constant)
+            }
+            _ => None,
+        });
+        let runs = distances.sorted_unstable().map(|distance| (distance, 1)).coalesce(|run, next| {
+            if next.0 - run.0 < stride { Ok((run.0, next.0 - run.0 + 1)) } else { Err((run, next)) }
+        });
+        runs.take_while(|&(start, _)| start <= 0).last().expect("the load is among them")
+    }
+
+    /// `stores` are to neighbouring elements of one output.
+    pub(super) fn store(&self, stores: &[Store], values: &[Value]) {
+        let (b, Store { pointer, address, value }) = (self.b, &stores[0]);
+        let dtype = self.exprs.dtype(*value);
+        let first = self.address(*pointer, address, dtype);
+        let put = |place: i64, value, count| {
+            element::store(b, dtype, b.add(first, place * dtype.bytes() as i64), value, count)
         };
-        match store.address.coefficient(var) {
-            1 if self.packed().is_some() => b.store(first, value),
-            1 => element::store(b, dtype, first, self.widen(value, lanes), count),
-            stride => (0..count).for_each(|lane| {
-                let value = if value.lanes() > 1 { b.extract(value, lane) } else { value };
-                element::store(b, dtype, b.add(first, lane as i64 * stride * dtype.bytes() as i64), value, 1);
-            }),
+        let Some(Lanes { var, lanes, count }) = self.lanes.get() else {
+            return (0..).zip(values).for_each(|(place, &value)| put(place, value, 1));
+        };
+        let (stride, ways) = (address.coefficient(var), values.len());
+        if stride == ways as i64 {
+            let vectors = b.interleave(&values.iter().map(|&value| self.widen(value, lanes)).collect_vec());
+            for (start, vector) in (0..count * ways).step_by(lanes).zip(vectors) {
+                put(start as i64, vector, lanes.min(count * ways - start));
+            }
+        } else {
+            for (lane, (way, &value)) in (0..count).cartesian_product((0..).zip(values)) {
+                put(
+                    lane as i64 * stride + way,
+                    if value.lanes() > 1 { b.extract(value, lane) } else { value },
+                    1,
+                );
+            }
         }
     }
 }

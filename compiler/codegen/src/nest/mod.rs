@@ -3,7 +3,6 @@
 
 mod access;
 mod loops;
-mod packed;
 mod reduce;
 mod transpose;
 
@@ -15,7 +14,7 @@ use xlift_passes::nest::{Body, Bound, Expr, ExprId, Exprs, Nest, Schedule, Store
 
 use crate::element;
 use crate::kernel::KernelCall;
-use crate::kir::{Builder, Ty, Value};
+use crate::kir::{Builder, Elem, Ty, Value};
 
 /// The first element of a buffer, in a register.
 pub type First = Option<(DType, Value)>;
@@ -38,7 +37,6 @@ pub fn emit(nest: &Nest, call: &KernelCall, known: &[First], b: &Builder) -> Vec
         ranges: vec![Cell::new((0, 0)); count],
         open: RefCell::default(),
         lanes: Cell::new(None),
-        can_pack: packed::can_pack(nest),
         known,
     };
     emitter.own_loops(0, None);
@@ -70,8 +68,6 @@ struct Emitter<'a> {
     /// The open variables, outermost first.
     open: RefCell<Vec<ExprId>>,
     lanes: Cell<Option<Lanes>>,
-    /// Whether whole vectors hold four elements in a lane.
-    can_pack: bool,
     known: &'a [First],
 }
 
@@ -102,17 +98,29 @@ impl Emitter<'_> {
         self.lanes.get().filter(|lanes| self.exprs.depends(id, lanes.var))
     }
 
+    /// The type of every vector in the open vector loop, if its lanes are narrow. Those of a tail are not.
+    fn narrow(&self) -> Option<Ty> {
+        let open = self
+            .lanes
+            .get()
+            .filter(|open| open.count == open.lanes && open.lanes >= Schedule::MIN_NARROW_LANES)?;
+        Some(Elem::int_of(self.schedule.narrow_bytes?).x(open.lanes))
+    }
+
     fn widen(&self, value: Value, lanes: usize) -> Value {
-        if value.lanes() == lanes { value } else { self.b.splat(value, lanes) }
+        self.b.constant(self.narrow().filter(|_| lanes > 1).unwrap_or(value.ty().with_lanes(lanes)), value)
     }
 
     fn stores(&self, guards: &[Bound]) {
         if let Some((guard, others)) = guards.split_first() {
             return self.b.when(self.holds(guard), || self.scoped(|| self.stores(others)));
         }
-        let value = |id| self.packed().map_or_else(|| self.value(id), |ty| self.packed_value(id, ty));
-        let values: SmallVec<[Value; 4]> = self.body.stores.iter().map(|store| value(store.value)).collect();
-        self.body.stores.iter().zip(values).for_each(|(store, value)| self.store(store, value));
+        let values: SmallVec<[Value; 4]> =
+            self.body.stores.iter().map(|store| self.value(store.value)).collect();
+        let ways = self.body.ways();
+        for (stores, values) in self.body.stores.chunks(ways).zip(values.chunks(ways)) {
+            self.store(stores, values);
+        }
     }
 
     fn holds(&self, bound: &Bound) -> Value {
@@ -148,9 +156,6 @@ impl Emitter<'_> {
     }
 
     fn apply(&self, op: Scalar, operands: &[ExprId]) -> Value {
-        if let Some(ty) = self.packed().filter(|_| operands.iter().any(|&id| self.lanes_of(id).is_some())) {
-            return self.apply_packed(op, operands, ty);
-        }
         let dtypes: SmallVec<[DType; 3]> =
             operands.iter().map(|&operand| self.exprs.dtype(operand)).collect();
         if let (Scalar::Binary(sum), true) = (op, element::contracts(op, dtypes[0])) {
@@ -186,13 +191,11 @@ impl Emitter<'_> {
             Expr::Var { .. } => self.ranges[term.index()].get(),
             _ => self.exprs.term_range(term),
         };
-        let packed = self.lanes_of(id).and(self.packed());
-        let value = |side| packed.map_or_else(|| self.value(side), |ty| self.packed_value(side, ty));
         if let Some(holds) = bound.decide(range) {
-            return value(if holds { inside } else { outside });
+            return self.value(if holds { inside } else { outside });
         }
-        let lanes = packed.map_or(self.lanes_of(id).map_or(1, |lanes| lanes.lanes), Ty::lanes);
-        let side = |side| self.scoped(|| vec![self.widen(value(side), lanes)]);
+        let lanes = self.lanes_of(id).map_or(1, |lanes| lanes.lanes);
+        let side = |side| self.scoped(|| vec![self.widen(self.value(side), lanes)]);
         self.b.if_(self.holds(bound), || side(inside), || side(outside))[0]
     }
 }

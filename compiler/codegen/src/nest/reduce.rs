@@ -13,8 +13,8 @@ impl Emitter<'_> {
     pub(super) fn reduce(&self, id: ExprId) {
         let (b, pass) = (self.b, self.pass(id));
         let first = pass[0].1;
-        let can_vectorize =
-            first.commutes && self.body.loops.iter().all(|&var| self.schedule.lanes(var).is_none());
+        let can_vectorize = first.unordered.is_some()
+            && self.body.loops.iter().all(|&var| self.schedule.lanes(var).is_none());
         let own = first.vars.iter().find_map(|&var| Some((var, self.schedule.lanes(var)?)));
         let own = own.filter(|_| can_vectorize && self.lanes.get().is_none());
         let lanes = own.map(|(_, lanes)| lanes).or(self.lanes_of(id).map(|outer| outer.lanes)).unwrap_or(1);
@@ -31,7 +31,12 @@ impl Emitter<'_> {
         for &(id, r) in &pass {
             let mut totals = totals.by_ref().take(r.inputs.len()).collect_vec();
             if let Some((var, lanes)) = own {
-                totals = element::reduce_lanes(b, &r.combiner, &totals, lanes.min(self.exprs.extent(var)));
+                totals = element::reduce_lanes(
+                    b,
+                    r.unordered.as_ref().expect("lanes are combined in any order"),
+                    &totals,
+                    lanes.min(self.exprs.extent(var)),
+                );
                 if identity(r).is_some_and(|identity| identity != self.value(r.starts[0])) {
                     totals = element::apply_func(b, &r.combiner, &[self.value(r.starts[0]), totals[0]]);
                 }
@@ -59,7 +64,8 @@ impl Emitter<'_> {
         let (_, own) = reduction(id).expect("a total is of a reduction");
         let shares = |&(other, r): &(ExprId, &Reduction)| {
             is_sure[other.index()]
-                && (&r.vars, r.commutes, exprs.free(other)) == (&own.vars, own.commutes, exprs.free(id))
+                && (&r.vars, exprs.free(other)) == (&own.vars, exprs.free(id))
+                && r.unordered.is_some() == own.unordered.is_some()
                 && r.starts.iter().all(|&start| matches!(exprs[start], Expr::Const(_)))
         };
         if shares(&(id, own)) {

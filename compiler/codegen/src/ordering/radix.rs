@@ -14,8 +14,13 @@ const GROWTH: usize = 4;
 pub fn sort(sorter: &Sorter, line: Value, digit_bits: usize) {
     let (b, sort) = (sorter.b, sorter.sort);
     let (length, keep, words) = (sort.lines.length, sort.keep, sort.words());
-    let digits = Digits { b, bits: digit_bits, counts: sorter.scratch };
-    let first_buffer = b.add(sorter.scratch, digits.table_bytes() * digits.per_word());
+    let digits = Digits {
+        b,
+        bits: digit_bits,
+        per_word: sort.word_bits().div_ceil(digit_bits),
+        counts: sorter.scratch,
+    };
+    let first_buffer = b.add(sorter.scratch, digits.table_bytes() * digits.per_word);
     let buffers = [first_buffer, b.add(first_buffer, 8 * length)];
     let ranks = b.add(first_buffer, 16 * length);
     let rank_at = |word: Value, position: Value| b.index(b.index(ranks, word, 4 * length), position, 4);
@@ -86,14 +91,11 @@ fn varies(b: &Builder, words: Value, length: usize) -> Value {
 struct Digits<'a> {
     b: &'a Builder,
     bits: usize,
+    per_word: usize,
     counts: Value,
 }
 
 impl Digits<'_> {
-    fn per_word(&self) -> usize {
-        32usize.div_ceil(self.bits)
-    }
-
     fn table_bytes(&self) -> usize {
         4 << self.bits
     }
@@ -120,12 +122,12 @@ impl Digits<'_> {
     /// Puts a word in each record, and counts the values of its digits.
     fn count(&self, records: Value, count: Value, word_at: impl FnOnce(Value) -> Value) {
         let (b, zeros) = (self.b, self.b.constant(Elem::I32.x(32), 0));
-        let end = self.table(b.i64(self.per_word()));
+        let end = self.table(b.i64(self.per_word));
         b.each(self.counts, end, zeros.ty().bytes(), |address| b.store(address, zeros));
         b.each(records, b.index(records, count, 8), 8, |address| {
             let word = word_at(b.convert_unsigned(b.load(Ty::I32, address), Elem::I64));
             b.store(b.add(address, 4), word);
-            for digit in 0..self.per_word() {
+            for digit in 0..self.per_word {
                 self.bump(b.i64(digit), word);
             }
         });
@@ -135,7 +137,7 @@ impl Digits<'_> {
     /// with the sorted one first.
     fn distribute(&self, buffers: &[Value], count: Value) -> Vec<Value> {
         let b = self.b;
-        b.for_(0, self.per_word(), 1, buffers, |digit, buffers| {
+        b.for_(0, self.per_word, 1, buffers, |digit, buffers| {
             let (from, to) = (buffers[0], buffers[1]);
             let like_first = b.load(Ty::I32, self.counter(digit, b.load(Ty::I32, b.add(from, 4))));
             let pass = || {

@@ -82,7 +82,14 @@ impl<'a> Sorter<'a> {
         for ((value, ty), &descending) in
             values.into_iter().zip(keys.func.result_types()).zip(&keys.descending)
         {
-            let key = element::order_key(b, ty.dtype, value);
+            let key = match element::order_key(b, ty.dtype, value) {
+                // A short key differs only in its low bits, which are all that a radix sort looks at.
+                key if ty.dtype == DType::BF16 => b.xor(b.ushr(key, 16), 1 << 15),
+                key if ty.dtype.is_signed() && ty.dtype.is_integer() && ty.dtype.bits() < 32 => {
+                    b.add(key, 1 << (ty.dtype.bits() - 1))
+                }
+                key => key,
+            };
             let key = if descending { b.not(key) } else { key };
             if key.elem() == Elem::I64 {
                 words.push(b.convert(b.ushr(key, 32), Elem::I32));

@@ -4,7 +4,9 @@
 //! results, and the operands and results of host calls. `Reinterpret` views those as pairs of reals.
 
 mod arithmetic;
+mod contraction;
 
+use contraction::contract;
 use rustc_hash::FxHashMap;
 use smallvec::smallvec;
 use xlift_hlo::{
@@ -91,6 +93,10 @@ impl<'a> Splitter<'a> {
                 node.results.iter().zip(results).for_each(|(&old, new)| self.whole[old] = Some(new));
                 continue;
             }
+            if let Some(whole) = self.update_in_pairs(node)? {
+                self.whole[node.results[0]] = Some(whole);
+                continue;
+            }
             let mut parts = self.node(node)?.into_iter();
             for &result in &node.results {
                 self.parts[result] = parts.by_ref().take(part_count(self.func.ty(result))).collect();
@@ -116,6 +122,42 @@ impl<'a> Splitter<'a> {
             None => view(self.b, pack(self.b, parts)?, ty)?,
         };
         Ok(*self.whole[value].insert(whole))
+    }
+
+    /// An update of a tensor that is whole, as one of its pairs of reals. That saves splitting and joining it.
+    fn update_in_pairs(&mut self, node: &Node) -> Result<Option<Value>> {
+        let (b, func) = (self.b, self.func);
+        let (&[result], Some(&x)) = (&node.results[..], node.operands.first()) else { return Ok(None) };
+        let ty = func.ty(result);
+        if !ty.dtype.is_complex() || self.whole[x].is_none() {
+            return Ok(None);
+        }
+        let mut op = node.op.clone();
+        match &mut op {
+            Op::DynamicUpdateSlice if ty.rank() > 0 => {}
+            Op::Scatter { dims, combiner } => {
+                *combiner = match combiner.results()[0] {
+                    _ if combiner.as_binary() == Some(Binary::Add) => {
+                        b.combiner(Binary::Add, ty.dtype.real())?
+                    }
+                    new if new == combiner.params()[1] => {
+                        b.region(vec![Type::scalar(ty.dtype.real()); 2], |_, args| Ok([args[1]]))?
+                    }
+                    _ => return Ok(None),
+                };
+                dims.window.push(func.ty(node.operands[2]).rank());
+            }
+            _ => return Ok(None),
+        }
+        let mut operands = Values::new();
+        for &operand in &node.operands {
+            let (whole, ty) = (self.whole(operand)?, func.ty(operand));
+            operands.push(if ty.dtype.is_complex() { pairs(b, whole, ty)? } else { whole });
+        }
+        if op == Op::DynamicUpdateSlice {
+            operands.push(b.scalar_like(operands[2], 0));
+        }
+        view(b, b.op(op, &operands)?, ty).map(Some)
     }
 
     /// The parts of all the node's results, in order.
@@ -200,8 +242,12 @@ fn unpack(b: &Builder, x: Value, ty: &Type) -> Result<Values> {
     if !ty.dtype.is_complex() {
         return Ok(smallvec![view(b, x, ty)?]);
     }
-    let pairs = view(b, x, &Type::new(ty.dtype.real(), &[&ty.dims[..], &[2]].concat()))?;
+    let pairs = pairs(b, x, ty)?;
     (0..2).map(|k| b.reshape(b.slice_dim(pairs, ty.rank(), k..k + 1)?, &ty.dims)).collect()
+}
+
+fn pairs(b: &Builder, x: Value, ty: &Type) -> Result<Value> {
+    view(b, x, &Type::new(ty.dtype.real(), &[&ty.dims[..], &[2]].concat()))
 }
 
 fn view(b: &Builder, x: Value, ty: &Type) -> Result<Value> {
@@ -210,24 +256,6 @@ fn view(b: &Builder, x: Value, ty: &Type) -> Result<Value> {
         ratio => b.reshape(x, &[&ty.dims[..], &[ratio]].concat())?,
     };
     b.reshape(b.bitcast_convert(x, ty.dtype)?, &ty.dims)
-}
-
-/// A dot or a convolution, as one for each pair of parts.
-fn contract(b: &Builder, op: &Op, lhs: &[Value], rhs: &[Value], ty: &Type) -> Result<Values> {
-    let (mut op, real) = (op.clone(), ty.with_dtype(ty.dtype.real()));
-    if let Op::Dot { dtype, .. } | Op::Convolution { dtype, .. } = &mut op {
-        *dtype = real.dtype;
-    }
-    let product = |l: usize, r: usize| Some(b.op(op.clone(), &[*lhs.get(l)?, *rhs.get(r)?]));
-    let join = |sign, terms: [Option<Result<Value>>; 2]| {
-        let sum = terms.into_iter().flatten().reduce(|first, second| b.binary(sign, first?, second?));
-        sum.unwrap_or_else(|| b.full(&real, 0))
-    };
-    let mut parts = smallvec![join(Binary::Sub, [product(0, 0), product(1, 1)])?];
-    if ty.dtype.is_complex() {
-        Values::push(&mut parts, join(Binary::Add, [product(0, 1), product(1, 0)])?);
-    }
-    Ok(parts)
 }
 
 /// That op takes only one tensor, so this finds each window's chosen position and scatters to it.

@@ -58,6 +58,24 @@ pub(super) fn divides_coordinates(func: &Func, node: &Node) -> bool {
         && ends(node.operands[0]).any(|end| end > 1 && !ends(node.results[0]).any(|other| other == end))
 }
 
+/// Whether a node pads or joins along the last dimension.
+pub(super) fn borders_rows(func: &Func, node: &Node) -> bool {
+    match &node.op {
+        Op::Pad(padding) => padding.last().is_some_and(|&pad| pad != PadDim::default()),
+        &Op::Concatenate(dim) => dim + 1 == func.dims(node.results[0]).len(),
+        _ => false,
+    }
+}
+
+/// Whether a node joins a few tensors whose last dimension is 1 along it.
+pub(super) fn stacks_columns(func: &Func, node: &Node) -> bool {
+    let parts = node.operands.len();
+    matches!(node.op, Op::Concatenate(_))
+        && parts <= 4
+        && borders_rows(func, node)
+        && func.dims(node.results[0]).last() == Some(&parts)
+}
+
 /// How many elements a reducing op combines into each of its own, or `None` for any other op.
 pub(super) fn reduction_steps(func: &Func, node: &Node) -> Option<usize> {
     let size = |k: usize, dims: &[usize]| -> usize {

@@ -9,6 +9,7 @@ mod merge;
 mod stored;
 
 use itertools::Itertools;
+use num_integer::{gcd, lcm};
 use xlift_hlo::{Def, Error, Func, NodeId, Op, Result, Value, ValueMap, Values};
 
 pub(crate) use access::{base, sliding_dim, updates_in_place};
@@ -18,7 +19,7 @@ use stored::{Read, Stored};
 use crate::cost::FORK_CYCLES;
 use crate::nest::{self, Nest};
 use crate::scalar_region::is_scalar_region;
-use crate::{Claim, Input, Kernel, Target, Uses, gcd, lcm};
+use crate::{Claim, Input, Kernel, Target, Uses};
 
 /// Fewer tiles than this would leave cores idle.
 const MIN_TILES: usize = 8;

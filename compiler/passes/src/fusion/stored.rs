@@ -5,17 +5,18 @@
 
 use std::hash::BuildHasher;
 
+use num_integer::gcd;
 use rustc_hash::FxBuildHasher;
 use smallvec::SmallVec;
 use xlift_hlo::{Func, Node, NodeId, Op, Value, ValueMap};
 
 use super::access::{
-    base, divides_coordinates, is_alias, reads_per_element, reduction_steps, shared_rows, sliding_dim,
-    updates_in_place,
+    base, borders_rows, divides_coordinates, is_alias, reads_per_element, reduction_steps, shared_rows,
+    sliding_dim, stacks_columns, updates_in_place,
 };
+use crate::Claim;
 use crate::cost::scalar_cost;
 use crate::nest::Interleaved;
-use crate::{Claim, gcd};
 
 /// The most ops in one nest. A reduction counts as several, for its loops.
 pub(super) const MAX_SIZE: usize = 400;
@@ -67,6 +68,8 @@ struct Place {
     elements: f64,
     depth: u32,
     in_reduction: bool,
+    /// Whether data decides which elements are needed.
+    is_dynamic: bool,
 }
 
 type Places = SmallVec<[Place; 1]>;
@@ -165,7 +168,7 @@ impl Stored {
     fn require(&mut self, value: Value, reader: NodeId, places: &mut ValueMap<Places>) {
         self.required[value] = true;
         let read = Read { reader, same_element: false, rows: 1, path: None };
-        places[value].push(Place { read, elements: 0.0, depth: 0, in_reduction: false });
+        places[value].push(Place { read, elements: 0.0, depth: 0, in_reduction: false, is_dynamic: false });
     }
 
     /// Tells the operands of a node that is computed at `own` where they are needed.
@@ -198,6 +201,8 @@ impl Stored {
                 _ if in_place => (count as f64 / own[0].elements, 1),
                 _ => (reads_per_element(func, node, k), shared_rows(func, node, k)),
             };
+            // The loop across a few stacked columns is written out, and then they share what they have in common.
+            let way = if stacks_columns(func, node) { 0 } else { k };
             places[operand].extend(own.iter().map(|place| Place {
                 read: Read {
                     reader: place.read.reader,
@@ -206,12 +211,13 @@ impl Stored {
                     path: match map {
                         _ if count == 1 => Some(0),
                         None => place.read.path,
-                        Some(map) => Some(FxBuildHasher.hash_one((place.read.path, map, k))),
+                        Some(map) => Some(FxBuildHasher.hash_one((place.read.path, map, way))),
                     },
                 },
                 elements: if count == 1 { 1.0 } else { place.elements * reads },
                 depth: place.depth + if divides_coordinates(func, node) { DIVISION_DEPTH } else { 1 },
                 in_reduction: place.in_reduction || steps.is_some_and(|steps| steps > SHORT_REDUCTION),
+                is_dynamic: place.is_dynamic || (k == 0 && matches!(node.op, Op::DynamicSlice(_))),
             }));
         }
     }
@@ -236,7 +242,13 @@ impl Stored {
         let is_long = reduction_steps(func, node).is_some_and(|steps| steps > SHORT_REDUCTION);
         let has_many_parts = matches!(node.op, Op::Concatenate(_)) && node.operands.len() > 4;
         let has_loops = |place: &Place| func.ty(func.nodes()[place.read.reader].results[0]).count() > 1;
-        if has_many_parts || places.iter().any(|place| self.size[place.read.reader] >= MAX_SIZE) {
+        // A loop cannot be cut at a border that data moves, and so could not be vectorized.
+        let has_moving_border =
+            borders_rows(func, node) && repeats > -0.8 && places.iter().any(|place| place.is_dynamic);
+        if has_many_parts
+            || has_moving_border
+            || places.iter().any(|place| self.size[place.read.reader] >= MAX_SIZE)
+        {
             false
         } else if is_long {
             // One element under a broadcast would be reduced again on every trip of the loops around it.
@@ -275,7 +287,7 @@ impl Place {
     fn root(func: &Func, reader: NodeId) -> Self {
         let count = func.ty(func.nodes()[reader].results[0]).count();
         let read = Read { reader, same_element: true, rows: count, path: Some(0) };
-        Self { read, elements: count as f64, depth: 0, in_reduction: false }
+        Self { read, elements: count as f64, depth: 0, in_reduction: false, is_dynamic: false }
     }
 }
 
@@ -286,6 +298,7 @@ fn merge_equal(places: &mut Places) {
         if same {
             kept.depth = kept.depth.max(place.depth);
             kept.in_reduction |= place.in_reduction;
+            kept.is_dynamic |= place.is_dynamic;
         }
         same
     });

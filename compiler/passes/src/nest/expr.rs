@@ -65,8 +65,8 @@ pub struct Reduction {
     pub starts: ExprIds,
     pub inputs: ExprIds,
     pub combiner: Region,
-    /// Whether the inputs may be combined in any order.
-    pub commutes: bool,
+    /// Combines the totals of interleaved parts of the inputs, in any order, if they can be.
+    pub unordered: Option<Region>,
 }
 
 impl Expr {

@@ -3,10 +3,12 @@
 //! `lower` turns HLO into a [`Body`], `reindex` gives it the fewest loops with the simplest
 //! addresses, and `schedule` decides how they are vectorized and shared between threads.
 
+mod costs;
 mod expr;
 mod index;
 mod layout;
 mod lower;
+mod narrow;
 mod reindex;
 mod schedule;
 
@@ -30,7 +32,7 @@ pub struct Body {
     pub exprs: Exprs,
     /// Outermost first.
     pub loops: Vec<ExprId>,
-    /// Every value is computed before the first is stored.
+    /// Every value is computed before the first is stored. Each output has [`Self::ways`] of them in a row.
     pub stores: Vec<Store>,
     /// Nothing is loaded from an output, or stored, unless all of these hold.
     pub guards: Vec<Bound>,
@@ -64,6 +66,11 @@ impl Body {
             }
         }
         counts
+    }
+
+    /// How many neighbouring elements of each output are stored at a time, as the last loop is written out.
+    pub fn ways(&self) -> usize {
+        self.stores.iter().filter(|store| store.pointer == self.stores[0].pointer).count().max(1)
     }
 
     /// The indices of the stores and guards.

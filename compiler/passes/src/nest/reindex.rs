@@ -1,11 +1,12 @@
 //! Changes the loop variables of a body without changing what it computes or in what order.
 //! A variable that is divided by a factor of its extent becomes two, which removes the division.
-//! Neighbours that every index treats as one number become one.
+//! Neighbours that every index treats as one number become one. A short last loop can be written out.
 
 use rustc_hash::FxHashMap;
+use xlift_hlo::DType;
 
 use super::lower::OUTPUTS;
-use super::{Body, Bound, Expr, ExprId, ExprIds, Exprs, Index, Reduction, Store, VarSet};
+use super::{Body, Bound, Expr, ExprId, ExprIds, Exprs, Index, Reduction, Store, VarSet, narrow};
 
 #[derive(Clone, Copy)]
 enum Change {
@@ -20,6 +21,8 @@ enum Change {
     Grow {
         extent: usize,
     },
+    /// Becomes each of its values in turn, in a copy of the body.
+    Unroll,
 }
 
 const SHORT_LOOP: usize = 16;
@@ -28,7 +31,29 @@ type Changes = FxHashMap<ExprId, Change>;
 
 /// Also drops unreachable expressions, and returns the old number of each input pointer that is left.
 pub fn reindex(body: Body) -> (Body, Vec<usize>) {
-    let (mut body, pointers) = rebuild(&body, &Changes::default(), true);
+    let (body, pointers) = rebuild(&body, &Changes::default(), true);
+    (simplify_loops(body), pointers)
+}
+
+/// The body with its last loop written out, if that is short and steps through neighbours in each output. The
+/// loop before it can then be vectorized, with its stores interleaved.
+pub(super) fn unroll_last(body: &Body) -> Option<Body> {
+    const MAX_WAYS: usize = 7;
+    const MAX_ADDED_EXPRS: usize = 100;
+    let &[.., outer, last] = &body.loops[..] else { return None };
+    let (ways, size) = (body.exprs.extent(last), body.exprs.ids().len());
+    let is_dense =
+        |store: &Store| [last, outer].map(|var| store.address.coefficient(var)) == [1, ways as i64];
+    let is_plain = body.guards.is_empty() && body.serial == 0 && body.stores.iter().all(is_dense);
+    let is_short = ways <= MAX_WAYS && body.exprs.extent(outer) >= SHORT_LOOP;
+    // Branches on the loop choose among expressions, where otherwise all would be copied.
+    let may_fit = (ways - 1) * size <= 2 * MAX_ADDED_EXPRS || body.cuts(last).len() > ways;
+    let unrolled = (is_plain && is_short && may_fit)
+        .then(|| rebuild(body, &Changes::from_iter([(last, Change::Unroll)]), false).0)?;
+    Some(simplify_loops(unrolled)).filter(|unrolled| unrolled.exprs.ids().len() <= size + MAX_ADDED_EXPRS)
+}
+
+fn simplify_loops(mut body: Body) -> Body {
     while let Some((var, inner)) = find_split(&body) {
         body = rebuild(&body, &Changes::from_iter([(var, Change::Split { inner })]), false).0;
     }
@@ -36,7 +61,7 @@ pub fn reindex(body: Body) -> (Body, Vec<usize>) {
     if !merges.is_empty() || body.use_counts().contains(&0) {
         body = rebuild(&body, &merges, false).0;
     }
-    (body, pointers)
+    body
 }
 
 fn find_split(body: &Body) -> Option<(ExprId, usize)> {
@@ -105,34 +130,44 @@ fn rebuild(body: &Body, changes: &Changes, renumber: bool) -> (Body, Vec<usize>)
         None => pointers.partition_point(|&other| other < old),
     };
 
-    let mut copier = Copier { exprs: Exprs::default(), copies: vec![Index::default(); counts.len()] };
+    let as_bits = renumber && narrow::only_moves_floats(old);
+    let mut copier =
+        Copier { exprs: Exprs::default(), copies: vec![Index::default(); counts.len()], as_bits };
     let (vars, others): (Vec<_>, Vec<_>) = live().partition(|&id| matches!(old[id], Expr::Var { .. }));
-    for id in vars.into_iter().chain(others) {
-        copier.copies[id.index()] = match old[id] {
-            Expr::Var { extent, .. } => copier.var(extent, changes.get(&id)),
-            Expr::Load { pointer, ref address } => {
-                let load = Expr::Load { pointer: new_pointer(pointer), address: copier.index(address) };
-                copier.exprs.add(load, old.dtype(id)).into()
-            }
-            Expr::Branch { ref bound, inside, outside } => {
-                let bound = copier.bound(&scaled(bound, changes));
-                copier.exprs.branch(bound, copier.element(inside), copier.element(outside)).into()
-            }
-            _ => copier.expr(old, id),
-        };
+    for var in vars {
+        copier.copies[var.index()] = copier.var(old.extent(var), changes.get(&var));
     }
+    let unrolled = changes.iter().find_map(|(&var, change)| matches!(change, Change::Unroll).then_some(var));
+    let mut stores = Vec::new();
+    for step in 0..unrolled.map_or(1, |var| old.extent(var)) {
+        unrolled.into_iter().for_each(|var| copier.copies[var.index()] = (step as i64).into());
+        for &id in &others {
+            copier.copies[id.index()] = match old[id] {
+                Expr::Load { pointer, ref address } => {
+                    let load = Expr::Load { pointer: new_pointer(pointer), address: copier.index(address) };
+                    copier.add(load, old.dtype(id))
+                }
+                Expr::Branch { ref bound, inside, outside } => {
+                    let bound = copier.bound(&scaled(bound, changes));
+                    copier.exprs.branch(bound, copier.element(inside), copier.element(outside)).into()
+                }
+                _ => copier.expr(old, id),
+            };
+        }
+        stores.extend(body.stores.iter().map(|store| Store {
+            pointer: store.pointer + if renumber { inputs } else { 0 },
+            address: copier.index(&store.address),
+            value: copier.element(store.value),
+        }));
+    }
+    stores.sort_by_key(|store| store.pointer);
     let set = |set: VarSet| {
         let vars: Vec<_> = body.loops.iter().copied().filter(|&var| old.free(var) & set != 0).collect();
         copier.vars(&vars).into_iter().fold(0, |set, var| set | copier.exprs.free(var))
     };
-    let store = |store: &Store| Store {
-        pointer: store.pointer + if renumber { inputs } else { 0 },
-        address: copier.index(&store.address),
-        value: copier.element(store.value),
-    };
     let body = Body {
         loops: copier.vars(&body.loops).to_vec(),
-        stores: body.stores.iter().map(store).collect(),
+        stores,
         guards: body.guards.iter().map(|guard| copier.bound(guard)).collect(),
         inputs,
         ordered: set(body.ordered),
@@ -157,12 +192,14 @@ struct Copier {
     exprs: Exprs,
     /// What each old expression became. An element is held as an index with that one term.
     copies: Vec<Index>,
+    /// Whether narrow floats become integers.
+    as_bits: bool,
 }
 
 impl Copier {
     fn var(&mut self, extent: usize, change: Option<&Change>) -> Index {
         match change.copied().unwrap_or(Change::Grow { extent }) {
-            Change::Drop { .. } => Index::default(),
+            Change::Drop { .. } | Change::Unroll => Index::default(),
             Change::Grow { extent } => self.exprs.var(extent).into(),
             Change::Split { inner } => {
                 Index::from(self.exprs.var(extent / inner)) * inner as i64 + &self.exprs.var(inner).into()
@@ -186,7 +223,12 @@ impl Copier {
             &Expr::Total(reduction, k) => Expr::Total(self.element(reduction), k),
             leaf => leaf.clone(),
         };
-        self.exprs.add(expr, old.dtype(id)).into()
+        self.add(expr, old.dtype(id))
+    }
+
+    fn add(&mut self, expr: Expr, dtype: DType) -> Index {
+        if self.as_bits { narrow::as_bits(&mut self.exprs, expr, dtype) } else { self.exprs.add(expr, dtype) }
+            .into()
     }
 
     fn element(&self, old: ExprId) -> ExprId {

@@ -95,6 +95,14 @@ impl Sort {
         }
     }
 
+    /// How many of a word's low bits can differ between elements.
+    pub fn word_bits(&self) -> usize {
+        let Order::Keys(keys) = &self.order else { return 32 };
+        let bits =
+            |dtype: DType| if dtype.is_float() && dtype != DType::BF16 { 32 } else { dtype.bits().min(32) };
+        keys.func.result_types().map(|ty| bits(ty.dtype) as usize).max().unwrap_or(32)
+    }
+
     fn best_method(&self) -> Method {
         let length = self.lines.length;
         let by_keys = matches!(self.order, Order::Keys(_)) && (Self::CHUNK..1 << 30).contains(&length);
@@ -127,7 +135,7 @@ impl Sort {
                 let sorted = n.min(4.0 * keep);
                 let rounds = 1.0 + (n / sorted).log(4.0);
                 let per_digit = 4.0 * sorted + 1.5 * f64::from(1 << digit_bits);
-                words * (n / 2.0 + rounds * 32usize.div_ceil(digit_bits) as f64 * per_digit)
+                words * (n / 2.0 + rounds * self.word_bits().div_ceil(digit_bits) as f64 * per_digit)
             }
             Method::Merge => n * n.log2().max(1.0) * (12.0 + 6.0 * words),
         }

@@ -1,6 +1,7 @@
 //! Plans one function: finds memory for each stored value and turns each task into steps.
 
 use itertools::Itertools;
+use num_integer::lcm;
 use rustc_hash::FxHashMap;
 use xlift_hlo::{Func, NodeId, Op, Result, Value, ValueMap};
 
@@ -9,7 +10,6 @@ use super::buffers::{BufferId, Buffers, Destination, Home, Transfer};
 use super::control::Nested;
 use super::{Operand, Packing, Place, Planner, Slot, Stage, Step};
 use crate::fusion::{Fusion, Group, Task, base, fuse, sliding_dim};
-use crate::lcm;
 
 /// Enough tiles to keep the cores evenly busy.
 const MIN_TILES: usize = 16;

@@ -1,6 +1,6 @@
 //! Rules for pointwise ops.
 
-use xlift_hlo::{Binary, DType, Dims, Direction, Number, Op, Result, Scalar, Tensor, Value, Values};
+use xlift_hlo::{Binary, DType, Dims, Direction, Number, Op, Result, Scalar, Tensor, Type, Value, Values};
 
 use super::{Simplifier, replace};
 
@@ -22,6 +22,12 @@ pub(super) fn identities(s: &mut Simplifier, op: &Op, operands: &[Value]) -> Res
             (_, Some(right)) if leaves_left(op, &right) => x,
             (Some(left), _) if op.identity(left.dtype()).is_some() && leaves_left(op, &left) => y,
             (_, Some(right)) => return cheaper(s, op, x, &right),
+            // These divide one at a time, so a remainder shares the quotient that is often beside it.
+            _ if op == Binary::Rem && matches!(s.b.dtype(x), DType::I64 | DType::U64) => {
+                return s.expand(operands, |b, args| {
+                    Ok([b.sub(args[0], b.mul(b.div(args[0], args[1])?, args[1])?)?])
+                });
+            }
             _ => return Ok(None),
         },
         _ => return Ok(None),
@@ -46,17 +52,34 @@ fn leaves_left(op: Binary, right: &Tensor) -> bool {
 
 /// A square for a power of 2, and a product for a division by a power of two, which rounds alike.
 fn cheaper(s: &mut Simplifier, op: Binary, x: Value, right: &Tensor) -> Result<Option<Values>> {
-    let (DType::F32 | DType::F64, Number::Float(y)) = (right.dtype(), right.get(0)) else { return Ok(None) };
-    let is_power_of_two = y.to_bits() << 12 == 0 && (2f64.powi(-100)..2f64.powi(100)).contains(&y.abs());
+    let Number::Float(y) = right.get(0) else { return Ok(None) };
+    let reciprocal = Tensor::scalar(right.dtype(), y.recip());
+    let is_power_of_two = y.to_bits() << 12 == 0 && y.is_normal() && reciprocal.get(0).to_f64() == y.recip();
     let factor = match op {
         Binary::Pow if y == 2.0 => x,
         Binary::Div if is_power_of_two => {
-            let reciprocal = s.constant(Tensor::scalar(right.dtype(), y.recip()))?;
+            let reciprocal = s.constant(reciprocal)?;
             s.spread(reciprocal, &s.b.dims(x))?
         }
         _ => return Ok(None),
     };
     replace(s.op(Op::Map(Scalar::Binary(Binary::Mul)), &[x, factor]))
+}
+
+/// Rounding to a narrow float is costly, so it is done once for each position along the dimension.
+pub(super) fn narrow_iota(s: &mut Simplifier, op: &Op, _: &[Value]) -> Result<Option<Values>> {
+    let &Op::Iota { ref ty, dim } = op else { return Ok(None) };
+    let length = ty.dims[dim];
+    if !ty.dtype.is_float() || ty.dtype.bits() >= 32 || length == ty.count() || length > i32::MAX as usize {
+        return Ok(None);
+    }
+    s.expand(&[], |b, _| {
+        Ok([b.broadcast(
+            b.convert(b.iota(Type::new(DType::I32, &[length]), 0)?, ty.dtype)?,
+            &ty.dims,
+            &[dim],
+        )?])
+    })
 }
 
 /// Computes on the small tensors when all operands are broadcast alike.

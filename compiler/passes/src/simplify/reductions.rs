@@ -5,7 +5,7 @@ use xlift_hlo::{Binary, Builder, DType, Dims, Op, Region, Result, Value, Values}
 
 use super::Simplifier;
 use super::indexing::{is_pointwise, map_region};
-use crate::scalar_region::{commutes, plain_combiner};
+use crate::scalar_region::{commutes, picks_first_best, plain_combiner};
 
 /// The most elements in one partial result, when neighbours in memory are combined with each other.
 const ROW_CHUNK: usize = 8192;
@@ -47,7 +47,8 @@ pub(super) fn split_long(s: &mut Simplifier, op: &Op, operands: &[Value]) -> Res
 
     if dims.iter().map(|&d| sizes[d]).product::<usize>() <= 2 * chunk
         || !is_pointwise(combiner)
-        || !commutes(combiner)
+        // The chunks of a single dimension keep their order.
+ || !(commutes(combiner) || dims.len() == 1 && picks_first_best(combiner))
     {
         return Ok(None);
     }

@@ -156,3 +156,25 @@ pub(super) fn pads_and_joins(s: &mut Simplifier, op: &Op, operands: &[Value]) ->
         _ => Ok(None),
     }
 }
+
+/// A loop over elements with gaps between them cannot be vectorized, but one over each element and the gap after it
+/// can. So gaps in the last dimension become a dimension of their own, and the edges are put right afterwards.
+pub(super) fn spread_out_rows(s: &mut Simplifier, op: &Op, operands: &[Value]) -> Result<Option<Values>> {
+    const LONG: usize = 32;
+    let Op::Pad(padding) = op else { return Ok(None) };
+    let dims = s.b.dims(operands[0]);
+    let (Some(&PadDim { low, high, interior: gap @ 1..=6 }), Some(&length @ LONG..)) =
+        (padding.last(), dims.last())
+    else {
+        return Ok(None);
+    };
+    s.expand(operands, |b, args| {
+        let (last, mut edges) = (dims.len() - 1, padding.to_vec());
+        edges[last] = PadDim { low, high: high - gap as i64, interior: 0 };
+        let spaced =
+            b.pad_dim(b.reshape(args[0], &[&dims[..], &[1]].concat())?, args[1], last + 1, 0, gap as i64)?;
+        let spaced = b.reshape(spaced, &[&dims[..last], &[length * (gap + 1)]].concat())?;
+        let is_whole = edges[last] == PadDim::default();
+        Ok([b.pad(if is_whole { spaced } else { b.op(Op::Barrier, &[spaced])? }, args[1], edges)?])
+    })
+}

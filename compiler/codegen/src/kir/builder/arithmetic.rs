@@ -211,8 +211,11 @@ impl Builder {
         let same_width = a.elem().bytes() == to.bytes();
         assert!(same_width || a.ty().is_vector(), "a scalar keeps its width");
         let ty = to.x(a.ty().bytes() / to.bytes());
+        let repeated = |bits: u64, elem: Elem| (bits & elem.ones()) * (u64::MAX / elem.ones());
         match self.op(a) {
-            Op::Const(bits) if same_width || bits == 0 => self.from_bits(ty, bits),
+            Op::Const(bits) if repeated(repeated(bits, a.elem()), to) == repeated(bits, a.elem()) => {
+                self.from_bits(ty, repeated(bits, a.elem()))
+            }
             op @ Op::Lanes(_) if same_width => self.pure(op, ty, &[]),
             _ => self.pure(Op::Bitcast, ty, &[a]),
         }

@@ -59,6 +59,7 @@ impl Builder {
             (Mul | And | MulHalves, 0) | (Rem | URem, 1) | (AndNot, -1) => self.from_bits(a.ty(), 0),
             (Or, -1) => self.constant(a.ty(), -1),
             (Xor, -1) => self.inverse_of(a)?,
+            (Shl | UShr | SShr, _) if a.elem() == Elem::I8 => self.shift_bytes(op, a, constant & 7),
             (AndNot, _) => self.and(a, !constant),
             (Sub, _) => self.add(a, constant.wrapping_neg()),
             (UDiv, _) => self.ushr(a, log?),
@@ -72,6 +73,16 @@ impl Builder {
             (Mul, _) => self.distribute(a, constant)?,
             _ => return None,
         })
+    }
+
+    /// x86 shifts no bytes, so pairs of them are shifted and what crosses over is cleared.
+    fn shift_bytes(&self, op: BinaryOp, a: Value, count: i64) -> Value {
+        let pairs = |op| self.bitcast(self.binary(op, self.bitcast(a, Elem::I16), count), Elem::I8);
+        match op {
+            BinaryOp::Shl => self.and(pairs(op), 0xff << count),
+            BinaryOp::UShr => self.and(pairs(op), 0xff >> count),
+            _ => self.sub(self.xor(self.ushr(a, count), 0x80 >> count), 0x80 >> count),
+        }
     }
 
     /// Multiplies the terms of `a` apart, where that lets one of them fold or leave a loop.
@@ -207,6 +218,6 @@ fn evaluate(op: BinaryOp, elem: Elem, a: u64, b: u64) -> Option<u64> {
         Shl => a << count,
         UShr => a >> count,
         SShr => (x >> count) as u64,
-        SMulHigh | UMulHigh | DotPairs | MulHalves | Bytes(_) => return None,
+        SMulHigh | UMulHigh | DotPairs | MulHalves | LookUp => return None,
     })
 }

@@ -3,7 +3,7 @@
 use smallvec::SmallVec;
 
 use super::Builder;
-use crate::kir::{Op, Ty, Value};
+use crate::kir::{Elem, Op, Ty, Value};
 
 impl Builder {
     /// A scalar in every lane. A value that already has that many lanes is returned as it is.
@@ -64,6 +64,35 @@ impl Builder {
             return a;
         }
         self.pure(Op::Shuffle(self.list(&pattern)), a.ty().with_lanes(indices.len()), &[a, b])
+    }
+
+    /// A [`Builder::shuffle`] of any number of vectors.
+    pub fn pick(&self, sources: &[Value], indices: &[usize]) -> Value {
+        if sources.len() <= 2 {
+            return self.shuffle(sources[0], sources[sources.len() - 1], indices);
+        }
+        let pattern: SmallVec<[u64; 16]> = indices.iter().map(|&index| index as u64).collect();
+        self.pure(Op::Shuffle(self.list(&pattern)), sources[0].ty().with_lanes(indices.len()), sources)
+    }
+
+    /// The first lane of each vector, then the second of each and so on, in as many vectors.
+    pub fn interleave(&self, vectors: &[Value]) -> Vec<Value> {
+        let (ways, ty, lanes) = (vectors.len(), vectors[0].ty(), vectors[0].lanes());
+        if ways == 1 {
+            return vectors.to_vec();
+        }
+        // With an odd number of ways, one move takes all words of a register to the lanes that they end in.
+        let block = if ways % 2 == 1 && !ty.elem.is_narrow() { lanes.min(32 / ty.elem.bytes()) } else { 1 };
+        let moved = |way: usize, lane: usize| lane / block * block + (lane * ways + way) % block;
+        let arrange = |(way, &vector): (usize, &Value)| {
+            let mut from = vec![0; lanes];
+            (0..lanes).for_each(|lane| from[moved(way, lane)] = lane);
+            self.shuffle(vector, vector, &from)
+        };
+        let arranged: Vec<Value> = vectors.iter().enumerate().map(arrange).collect();
+        let indices: Vec<usize> =
+            (0..ways * lanes).map(|place| place % ways * lanes + moved(place % ways, place / ways)).collect();
+        indices.chunks(lanes).map(|indices| self.pick(&arranged, indices)).collect()
     }
 
     /// `lanes` consecutive lanes.
@@ -147,6 +176,7 @@ impl Builder {
         if !mask.ty().is_vector() {
             return mask;
         }
+        let mask = if mask.elem().is_narrow() { self.ne(self.bitcast(mask, Elem::I32), 0) } else { mask };
         self.ne(self.mask_bits(self.narrowed(mask, |a, b| self.or(a, b))), 0)
     }
 

@@ -108,16 +108,21 @@ impl Builder {
         self.constant(Ty::I64, value)
     }
 
-    /// A number in every lane of `ty`. Integers wrap, and a scalar value is splatted.
+    /// A number in every lane of `ty`. Integers wrap, and a scalar value is splatted. Narrow lanes take the
+    /// low bits of an `I32`.
     pub fn constant(&self, ty: Ty, value: impl Into<Operand>) -> Value {
         let bits = match (value.into(), ty.elem) {
+            (Operand::Value(value), Elem::I8 | Elem::I16) if value.ty() == Ty::I32 => {
+                let word = self.mul(self.and(value, ty.elem.ones()), Elem::I32.ones() / ty.elem.ones());
+                return self.bitcast(self.splat(word, ty.bytes() / 4), ty.elem);
+            }
             (Operand::Value(value), _) => {
                 assert_eq!(value.elem(), ty.elem, "operands differ in type");
                 return self.splat(value, ty.lanes());
             }
-            (Operand::Int(n), Elem::I32 | Elem::I64) => n as u64,
             (Operand::Int(n), Elem::F32) => (n as f32).to_bits().into(),
             (Operand::Int(n), Elem::F64) => (n as f64).to_bits(),
+            (Operand::Int(n), _) => n as u64,
             (Operand::Float(x), Elem::F32) => (x as f32).to_bits().into(),
             (Operand::Float(x), Elem::F64) => x.to_bits(),
             (Operand::Float(x), _) => panic!("{x:?} is not an integer"),
@@ -142,9 +147,9 @@ impl Builder {
     /// 0, 1, 2 and so on.
     pub fn iota(&self, ty: Ty) -> Value {
         let lane = |lane: usize| match ty.elem {
-            Elem::I32 | Elem::I64 => lane as u64,
             Elem::F32 => (lane as f32).to_bits().into(),
             Elem::F64 => (lane as f64).to_bits(),
+            _ => lane as u64,
         };
         self.lane_constants(ty.elem, &(0..ty.lanes()).map(lane).collect::<Vec<_>>())
     }

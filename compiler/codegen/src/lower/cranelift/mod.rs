@@ -227,6 +227,8 @@ type Field = fn(&Carried) -> Value;
 
 fn register_type(ty: Ty) -> ir::Type {
     let lane = match ty.elem {
+        Elem::I8 => types::I8,
+        Elem::I16 => types::I16,
         Elem::I32 => types::I32,
         Elem::I64 => types::I64,
         Elem::F32 => types::F32,

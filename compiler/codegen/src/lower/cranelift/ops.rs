@@ -6,7 +6,7 @@ use cranelift_codegen::ir::immediates::{Ieee32, Ieee64};
 use cranelift_codegen::ir::{self, Endianness, InstBuilder, MemFlagsData, types};
 
 use super::{Translator, register_type};
-use crate::kir::{BinaryOp, ByteOp, Cond, Elem, Format, Inst, Mem, Op, Ty, UnaryOp, Value};
+use crate::kir::{BinaryOp, Cond, Elem, Format, Inst, Mem, Op, Ty, UnaryOp, Value};
 use crate::lower::Cpu;
 
 const UNCHECKED: MemFlagsData = MemFlagsData::new().with_notrap();
@@ -169,18 +169,7 @@ impl Translator<'_> {
                     (self.cursor.ins().imul(a_low, b_low), self.cursor.ins().imul(a_high, b_high));
                 self.cursor.ins().iadd_pairwise(low, high)
             }
-            Bytes(op) => {
-                let [a, b] = [a, b].map(|words| self.cast(types::I8X16, words));
-                let ins = self.cursor.ins();
-                let bytes = match op {
-                    ByteOp::Add => ins.iadd(a, b),
-                    ByteOp::Sub => ins.isub(a, b),
-                    ByteOp::UMin => ins.umin(a, b),
-                    ByteOp::UMax => ins.umax(a, b),
-                    ByteOp::Eq => ins.icmp(IntCC::Equal, a, b),
-                };
-                self.cast(types::I32X4, bytes)
-            }
+            LookUp => ins.swizzle(a, b),
             MulHalves => unreachable!("{op:?} is not legal for Cranelift"),
         }
     }
@@ -194,8 +183,8 @@ impl Translator<'_> {
             (I64, I32) => ins.ireduce(ty, x),
             (F32, F64) => ins.fpromote(ty, x),
             (F64, F32) => ins.fdemote(ty, x),
-            (I32 | I64, _) => ins.fcvt_from_sint(ty, x),
             (F32 | F64, _) => ins.fcvt_to_sint_sat(ty, x),
+            _ => ins.fcvt_from_sint(ty, x),
         }
     }
 

@@ -12,10 +12,7 @@ impl Legal<'_> {
             }
             UnaryOp::Popcnt if is_vector => self.count_ones(x),
             UnaryOp::Ctz if is_vector => self.count_ones(b.and_not(b.sub(x, 1), x)),
-            UnaryOp::Clz if is_vector => {
-                let smeared = (0..elem.bits().ilog2()).fold(x, |x, log| b.or(x, b.ushr(x, 1 << log)));
-                self.count_ones(b.not(smeared))
-            }
+            UnaryOp::Clz if is_vector => self.leading_zeros(x),
             UnaryOp::FromHalf if !self.abilities.wide => self.widen_half(x),
             UnaryOp::ToHalf if !self.abilities.wide => self.round_to_half(x),
             _ => b.unary(op, x),
@@ -29,7 +26,7 @@ impl Legal<'_> {
         let by_lanes = || {
             self.each_lane(x.lanes(), |lane| self.binary(op, self.extract(x, lane), self.extract(y, lane)))
         };
-        let has_extrema = if elem.is_float() { wide } else { is_vector && elem == Elem::I32 };
+        let has_extrema = if elem.is_float() { wide } else { is_vector && elem != Elem::I64 };
         match op {
             Min if !has_extrema => b.select(self.compare(Cond::Lt, x, y), x, y),
             Max if !has_extrema => b.select(self.compare(Cond::Lt, y, x), x, y),
@@ -40,6 +37,8 @@ impl Legal<'_> {
                 let quotient = self.divide_by_constant(matches!(op, Div | Rem), x, y);
                 if matches!(op, Div | UDiv) { quotient } else { b.sub(x, self.binary(Mul, quotient, y)) }
             }
+            _ if elem.is_narrow() && self.has_narrow(op, y) => b.binary(op, x, y),
+            _ if elem.is_narrow() => self.in_pairs(op, x, y),
             Div | UDiv | Rem | URem if is_vector => by_lanes(),
             Shl | UShr | SShr if is_vector && !wide && !matches!(b.op(y), Op::Const(_) | Op::Splat) => {
                 by_lanes()
@@ -80,10 +79,35 @@ impl Legal<'_> {
 
     fn count_ones(self, x: Value) -> Value {
         let b = self.b;
-        let pairs = b.sub(x, b.and(b.ushr(x, 1), u64::MAX / 3));
-        let nibbles = b.add(b.and(pairs, u64::MAX / 5), b.and(b.ushr(pairs, 2), u64::MAX / 5));
-        let bytes = b.and(b.add(nibbles, b.ushr(nibbles, 4)), u64::MAX / 17);
-        b.and((3..x.elem().bits().ilog2()).fold(bytes, |sum, log| b.add(sum, b.ushr(sum, 1 << log))), 127)
+        let bytes = if self.abilities.permute && x.ty().bytes() >= 16 {
+            let counts = (0..x.ty().bytes()).map(|nibble| (nibble % 16).count_ones().into());
+            let table = b.lane_constants(Elem::I8, &counts.collect::<Vec<u64>>());
+            let count = |nibbles| b.binary(BinaryOp::LookUp, table, b.and(b.bitcast(nibbles, Elem::I8), 15));
+            b.bitcast(b.add(count(x), count(b.ushr(b.bitcast(x, Elem::I16), 4))), x.elem())
+        } else {
+            let pairs = b.sub(x, b.and(b.ushr(x, 1), u64::MAX / 3));
+            let nibbles = b.add(b.and(pairs, u64::MAX / 5), b.and(b.ushr(pairs, 2), u64::MAX / 5));
+            b.and(b.add(nibbles, b.ushr(nibbles, 4)), u64::MAX / 17)
+        };
+        b.and((3..x.elem().bits().ilog2()).fold(bytes, |sum, log| b.add(sum, b.ushr(sum, 1 << log))), 0xff)
+    }
+
+    fn leading_zeros(self, x: Value) -> Value {
+        let b = self.b;
+        match x.elem() {
+            Elem::I64 => {
+                let halves = b.bitcast(self.leading_zeros(b.bitcast(x, Elem::I32)), Elem::I64);
+                let high = b.ushr(halves, 32);
+                b.add(high, b.and(b.and(halves, u32::MAX), b.eq(high, 32)))
+            }
+            Elem::I32 => {
+                // The exponent of a float, which cannot round up once the bit after the first is clear.
+                let float = b.convert(b.and_not(x, b.ushr(x, 1)), Elem::F32);
+                b.max(b.min(b.sub(127 + 31, b.ushr(b.bitcast(float, Elem::I32), 23)), 32), 0)
+            }
+            elem => self
+                .count_ones(b.not((0..elem.bits().ilog2()).fold(x, |x, log| b.or(x, b.ushr(x, 1 << log))))),
+        }
     }
 
     /// The high halves of the products of 32-bit lanes.

@@ -42,7 +42,8 @@ impl Legal<'_> {
         let lanes = self.part(sources[0].ty().with_lanes(indices.len())).lanes();
         let part = |indices: &[u64]| {
             let picks = indices.iter().map(|&index| (sources[index as usize / had], index as usize % had));
-            self.pick(&picks.collect::<SmallVec<[_; 8]>>())
+            let picks: SmallVec<[_; 8]> = picks.collect();
+            if sources[0].elem().is_narrow() { self.pick_narrow(&picks) } else { self.pick(&picks) }
         };
         indices.chunks(lanes).map(part).collect()
     }
@@ -54,6 +55,13 @@ impl Legal<'_> {
             if !sources.contains(&source) {
                 sources.push(source);
             }
+        }
+        let lanes: Pattern = picks.iter().map(|&(_, lane)| lane).collect();
+        if sources.len() > 2 && lanes.len() == sources[0].lanes() && lanes.iter().all_unique() {
+            // No two picks share a lane, so blends can bring them together before any moves.
+            let merge = |so_far, source| self.blend(so_far, source, |lane| picks.contains(&(source, lane)));
+            let merged = sources.into_iter().reduce(merge).expect("there are sources");
+            return self.shuffle_pair(merged, merged, &lanes);
         }
         let mut result = None;
         for pair in sources.chunks(2) {

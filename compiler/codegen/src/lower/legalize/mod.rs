@@ -7,6 +7,7 @@ mod arithmetic;
 mod convert;
 mod lanes;
 mod memory;
+mod narrow;
 
 use std::cell::{Cell, RefCell};
 
@@ -194,7 +195,10 @@ impl Rebuild<'_> {
             Op::Splat => smallvec![b.splat(args[0][0], legal.part(ty).lanes()); count],
             Op::Extract(lane) => smallvec![legal.lane_of(&args[0], lane.into())],
             Op::Build => scalars().chunks(legal.part(ty).lanes()).map(|lanes| legal.build(lanes)).collect(),
-            Op::Shuffle(list) => legal.shuffle(&[&args[0][..], &args[1]].concat(), self.source.list(list)),
+            Op::Shuffle(list) => {
+                let sources: Vec<Value> = args.iter().flatten().copied().collect();
+                legal.shuffle(&sources, self.source.list(list))
+            }
             Op::Permute => args[1].iter().map(|&indices| legal.permute(&args[0], indices)).collect(),
             Op::MaskBits => smallvec![legal.mask_bits(&args[0])],
             // The builder has shared and hoisted what it may. Memory can be invariant for only part of a function.

@@ -3,7 +3,7 @@
 use itertools::iproduct;
 use xlift_hlo::{DType, Number};
 
-use super::{ELEMS, Random, all_types, check, check_any, float, float_bits};
+use super::{ELEMS, NARROW, Random, all_types, check, check_any, float, float_bits};
 use crate::kir::{BinaryOp, Cond, Elem, UnaryOp};
 
 const INTEGER_OPS: [BinaryOp; 21] = {
@@ -17,7 +17,7 @@ const INTEGER_OPS: [BinaryOp; 21] = {
 fn ops_of(elem: Elem) -> &'static [BinaryOp] {
     match elem {
         Elem::I32 => &INTEGER_OPS,
-        Elem::I64 => &INTEGER_OPS[..20],
+        Elem::I8 | Elem::I16 | Elem::I64 => &INTEGER_OPS[..20],
         Elem::F32 | Elem::F64 => &INTEGER_OPS[..6],
     }
 }
@@ -60,7 +60,7 @@ pub fn binary(op: BinaryOp, elem: Elem, a: u64, b: u64) -> u64 {
         SMulHigh => (x * y) >> elem.bits(),
         UMulHigh => ((u128::from(a) * u128::from(b)) >> elem.bits()) as i128,
         DotPairs => half(a, 0) * half(b, 0) + half(a, 16) * half(b, 16),
-        Bytes(_) => unreachable!("scalars have no byte ops"),
+        LookUp => unreachable!("shuffles test it"),
         MulHalves => i128::from(a as u32) * i128::from(b as u32),
     };
     result as u64 & elem.ones()
@@ -77,10 +77,12 @@ fn second_operand(random: &mut Random, op: BinaryOp, elem: Elem) -> u64 {
 
 #[test]
 fn binary_operations() {
-    for ty in all_types() {
+    for ty in all_types().chain(NARROW) {
         for &op in ops_of(ty.elem) {
             // The second operand is also tried as a scalar, which shifts treat specially.
-            for second in [ty, ty.scalar()].into_iter().take(1 + usize::from(op.is_shift())) {
+            for second in
+                [ty, ty.scalar()].into_iter().take(1 + usize::from(op.is_shift() && !ty.elem.is_narrow()))
+            {
                 let draw = |random: &mut Random| {
                     vec![
                         random.lanes(ty),
@@ -98,8 +100,8 @@ fn binary_operations() {
 #[test]
 fn binary_operations_with_constants() {
     let mut random = Random(2);
-    for (elem, lanes) in iproduct!(ELEMS, [1, 8]) {
-        let ty = elem.x(lanes);
+    for ty in iproduct!(ELEMS, [1, 8]).map(|(elem, lanes)| elem.x(lanes)).chain([NARROW[1], NARROW[2]]) {
+        let elem = ty.elem;
         for &op in ops_of(elem) {
             for _ in 0..if op.is_division() { 12 } else { 4 } {
                 let constant = second_operand(&mut random, op, elem);
@@ -118,7 +120,7 @@ fn binary_operations_with_constants() {
 #[test]
 fn unary_operations() {
     use UnaryOp::*;
-    for ty in all_types() {
+    for ty in all_types().chain(NARROW) {
         let elem = ty.elem;
         let ops: &[_] =
             if elem.is_float() { &[Sqrt, Floor, Ceil, Trunc, Nearest] } else { &[Popcnt, Clz, Ctz] };
@@ -187,7 +189,7 @@ fn fused_multiply_adds_in_all_signs() {
 #[test]
 fn comparisons_as_masks_and_in_selects() {
     use Cond::*;
-    for (ty, cond) in iproduct!(all_types(), [Eq, Ne, Lt, Le, ULt, ULe]) {
+    for (ty, cond) in iproduct!(all_types().chain(NARROW), [Eq, Ne, Lt, Le, ULt, ULe]) {
         let elem = ty.elem;
         let order = |a: u64, b: u64| match cond {
             ULt | ULe => Some(a.cmp(&b)),
@@ -207,7 +209,8 @@ fn comparisons_as_masks_and_in_selects() {
         }
         let mask = |x: &[Vec<u64>], i| Some(u64::from(holds(x, i)).wrapping_neg());
         check_any(cond, (&[ty, ty], ty.int()), |b, x| b.compare(cond, x[0], x[1]), mask);
-        for chosen in ELEMS.map(|elem| ty.with_elem(elem)).into_iter().filter(|ty| ty.lanes() % 7 == 1) {
+        let others = ELEMS.map(|elem| ty.with_elem(elem)).into_iter().filter(|ty| ty.lanes() % 7 == 1);
+        for chosen in if elem.is_narrow() { vec![ty] } else { others.collect() } {
             let expected = |x: &[Vec<u64>], i| Some(x[if holds(x, i) { 2 } else { 3 }][i]);
             let types = (&[ty, ty, chosen, chosen][..], chosen);
             check_any(cond, types, |b, x| b.select(b.compare(cond, x[0], x[1]), x[2], x[3]), expected);

@@ -2,7 +2,7 @@
 
 use itertools::{Itertools, iproduct};
 
-use super::{LANES, Random, all_types, check_any};
+use super::{LANES, NARROW, Random, all_types, check_any};
 use crate::kir::{Elem, Ty};
 
 fn vector_types() -> impl Iterator<Item = Ty> {
@@ -12,7 +12,8 @@ fn vector_types() -> impl Iterator<Item = Ty> {
 #[test]
 fn shuffles() {
     let mut random = Random(3);
-    for (ty, lanes) in iproduct!(vector_types().filter(|ty| ty.elem.is_float()), [4, 8, 16]) {
+    let floats = iproduct!(vector_types().filter(|ty| ty.elem.is_float()), [4, 8, 16]);
+    for (ty, lanes) in floats.chain([(NARROW[0], 32), (NARROW[2], 16)]) {
         let n = ty.lanes();
         let regular: [&dyn Fn(usize) -> usize; 12] = [
             &|i| i,
@@ -41,6 +42,20 @@ fn shuffles() {
                 expected,
             );
         }
+    }
+}
+
+#[test]
+fn vectors_interleave_and_come_apart_again() {
+    for (ty, ways) in
+        iproduct!([Elem::F32.x(8), Elem::F32.x(16), Elem::F64.x(4), NARROW[0], NARROW[2]], 2..=5)
+    {
+        let (n, last) = (ty.lanes(), ways - 1);
+        let types = (&vec![ty; ways][..], ty);
+        let together = |x: &[Vec<u64>], i: usize| Some(x[(last * n + i) % ways][(last * n + i) / ways]);
+        check_any("interleave", types, |b, x| b.interleave(x)[last], together);
+        let second = (0..n).map(|lane| lane * ways + 1).collect_vec();
+        check_any("pick", types, |b, x| b.pick(x, &second), |x, i| Some(x[second[i] / n][second[i] % n]));
     }
 }
 

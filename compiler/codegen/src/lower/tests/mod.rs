@@ -11,6 +11,7 @@ use super::{Isa, Jit};
 use crate::kir::{Builder, Elem, Ty, Unit, Value};
 
 const ELEMS: [Elem; 4] = [Elem::I32, Elem::I64, Elem::F32, Elem::F64];
+const NARROW: [Ty; 4] = [Elem::I8.x(16), Elem::I8.x(64), Elem::I16.x(16), Elem::I16.x(32)];
 const LANES: [usize; 4] = [1, 4, 8, 16];
 
 /// A seeded stream of test data.
@@ -87,8 +88,10 @@ fn check(
     expected: impl Fn(&[Vec<u64>], usize) -> Option<u64>,
 ) {
     let function = |b: &Builder, pointers: &[Value]| {
-        let values: Vec<_> = inputs.iter().zip(pointers).map(|(&ty, &pointer)| b.load(ty, pointer)).collect();
-        b.store_as(output, pointers[inputs.len()], body(b, &values));
+        let stored = |ty: Ty| if ty.elem.is_narrow() { Elem::I32.x(ty.bytes() / 4) } else { ty };
+        let load = |(&ty, &pointer): (&Ty, &Value)| b.bitcast(b.load(stored(ty), pointer), ty.elem);
+        let result = body(b, &inputs.iter().zip(pointers).map(load).collect::<Vec<_>>());
+        b.store_as(stored(output), pointers[inputs.len()], b.bitcast(result, stored(output).elem));
     };
     for_each_isa(inputs.len() + 1, function, |isa, call| {
         let mut random = Random(1);

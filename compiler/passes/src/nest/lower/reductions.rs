@@ -5,7 +5,7 @@ use xlift_hlo::{Binary, Builder, ConvDims, DType, Dims, DotDims, Node, PadDim, R
 
 use super::{Coordinates, Lowering, Position};
 use crate::nest::{Expr, ExprId, ExprIds, Index, Reduction};
-use crate::scalar_region::commutes;
+use crate::scalar_region::{by_position, commutes};
 
 /// A reduction is written out in full if it has at most this many steps and expressions.
 const UNROLLED_STEPS: usize = 9;
@@ -128,6 +128,15 @@ impl Lowering<'_> {
         self.exprs.convert(sum[0], dtype)
     }
 
+    /// Whether an element grows with each step of a reduction's one loop.
+    fn counts_steps(&self, element: ExprId, vars: &[ExprId]) -> bool {
+        match (&self.exprs[element], vars) {
+            (Expr::Position(index), &[var]) => self.exprs.stride(index, var).is_some_and(|stride| stride > 0),
+            (Expr::Apply(Scalar::Convert(DType::I64), from), _) => self.counts_steps(from[0], vars),
+            _ => false,
+        }
+    }
+
     /// Combines, onto `starts`, what `inputs` gives for each point of a box of these extents.
     fn fold(
         &mut self,
@@ -149,13 +158,12 @@ impl Lowering<'_> {
             let size = self.exprs.ids().len() - before + combiner.nodes().len();
             if steps > UNROLLED_STEPS || steps * size > UNROLLED_EXPRS {
                 let dtypes: Vec<_> = starts.iter().map(|&start| self.exprs.dtype(start)).collect();
-                let reduction = Reduction {
-                    vars,
-                    starts,
-                    inputs,
-                    combiner: combiner.clone(),
-                    commutes: commutes(combiner),
+                let unordered = match inputs[..] {
+                    _ if commutes(combiner) => Some(combiner.clone()),
+                    [_, position] if self.counts_steps(position, &vars) => by_position(combiner),
+                    _ => None,
                 };
+                let reduction = Reduction { vars, starts, inputs, combiner: combiner.clone(), unordered };
                 let all = self.exprs.add(Expr::Reduce(reduction.into()), dtypes[0]);
                 return dtypes
                     .into_iter()

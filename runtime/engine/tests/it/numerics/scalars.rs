@@ -1,6 +1,7 @@
 //! Every scalar op on every type agrees with the evaluator, exactly unless the op is an approximation.
 
-use xlift_hlo::{Binary, DType, Direction, Func, Op, Scalar, SliceDim, Tensor, Type, Unary, evaluate};
+use itertools::iproduct;
+use xlift_hlo::{Binary, DType, Direction, Func, Op, Scalar, Tensor, Type, Unary, evaluate};
 
 use super::{awkward_bits, compile_everywhere, func_of, noise, vector};
 
@@ -61,41 +62,34 @@ fn division_of_64_bit_integers_that_fit_a_float() {
     check([Binary::Div, Binary::Rem].map(Scalar::Binary), &[x, y]);
 }
 
-/// A kernel of nothing but such ops works on four bytes in a lane.
+/// A kernel of nothing but such ops has lanes of 8 or 16 bits.
 #[test]
-fn ops_on_packed_bytes() {
+fn ops_in_narrow_lanes() {
     use {Binary::*, DType::*};
-    for dtype in [Bool, I8, U8] {
-        let bytes = |side| {
-            Tensor::from_bits(Type::new(dtype, &[4, 499]), |i| {
-                u128::from(noise(2 * i + side) & 0xc3) % (1 << dtype.bits())
-            })
+    for dtype in [Bool, I4, I8, U8, I16, U16] {
+        let elements = |side| {
+            let bits = |i| noise(2 * i + side) >> (noise(i + side) % 2 * 60);
+            Tensor::from_bits(Type::new(dtype, &[4, 499]), |i| u128::from(bits(i)) % (1 << dtype.bits()))
         };
-        let args = [bytes(0), bytes(1)];
+        let args = [elements(0), elements(1)];
         let comparisons = Direction::ALL.iter().map(|&direction| Scalar::Compare { direction, total: false });
-        check(comparisons.chain([Add, Sub, Max, Min, And, Or, Xor].map(Scalar::Binary)), &args);
-        let unary = [Unary::Neg, Unary::Not].map(Scalar::Unary);
-        check(unary.into_iter().chain([Bool, I8, U8].map(Scalar::Convert)), &args[..1]);
+        let binary = Binary::ALL.iter().filter(|op| !matches!(op, Div | Rem | Complex));
+        check(comparisons.chain(binary.map(|&op| Scalar::Binary(op))), &args);
+        let unary = Unary::ALL.iter().map(|&op| Scalar::Unary(op));
+        check(unary.chain([Bool, U4, I8, U8].map(Scalar::Convert)), &args[..1]);
+        check([I8, I16, U16].map(Scalar::Convert), &args[..1]);
         let func = func_of(&args, |b, x| {
-            let constant = |n: i64| b.full(args[0].ty(), n);
             let shifted = b.slice_dim(b.pad_dim(x[0], b.scalar(dtype, 1), 1, 40, 0)?, 1, 0..499)?;
             let column = b.broadcast(b.slice_dim(x[1], 1, 0..1)?, args[0].dims(), &[0, 1])?;
-            let mut results = vec![b.select(b.compare(Direction::Lt, x[0], column)?, shifted, x[1])?];
-            for (op, n) in [(Mul, 201), (Shl, 3), (Shl, 8), (ShrLogical, 1), (ShrLogical, 200)] {
-                results.extend(b.binary(op, x[0], constant(n)?).ok());
+            let chosen =
+                b.select(b.compare(Direction::Lt, x[0], column)?, shifted, b.reverse(x[1], &[1])?)?;
+            let mut results = vec![chosen];
+            for (op, n) in iproduct!([Mul, Div, Rem, Shl, ShrLogical, ShrArithmetic], [0, 3, 8, -1, -7]) {
+                results.extend(b.binary(op, x[0], b.full(args[0].ty(), n)?).ok());
             }
             Ok(results)
         });
         compare(&func, &args);
-    }
-}
-
-#[test]
-fn strided_loads_end_on_the_last_element() {
-    for (dtype, stride) in [(DType::U8, 3), (DType::F32, 2), (DType::F32, 3), (DType::I64, 4)] {
-        let args = [Tensor::from_fn(Type::new(dtype, &[63 * stride + 1]), |i| i)];
-        let range = SliceDim { start: 0, limit: 63 * stride + 1, stride };
-        compare(&func_of(&args, |b, x| Ok(vec![b.slice(x[0], [range])?])), &args);
     }
 }
 

@@ -241,7 +241,8 @@ impl Selector<'_> {
     }
 
     fn lanes(&mut self, ty: Ty, lane: impl Fn(usize) -> u64) -> Var {
-        let word = |i| if is_long(ty) { lane(i) } else { lane(2 * i) | lane(2 * i + 1) << 32 };
+        let per_word = 8 / ty.elem.bytes();
+        let word = |i| (0..per_word).map(|k| lane(i * per_word + k) << (k * ty.elem.bits())).sum();
         self.constant(std::array::from_fn(word), register_bytes(ty))
     }
 

@@ -142,7 +142,7 @@ impl Selector<'_> {
             URem => (op::DIV, Form::Double { result: RDX }),
             SMulHigh => (op::IMUL_WIDE, Form::Double { result: RDX }),
             UMulHigh => (op::MUL_WIDE, Form::Double { result: RDX }),
-            Min | Max | UMin | UMax | DotPairs | MulHalves | Bytes(_) => {
+            Min | Max | UMin | UMax | DotPairs | MulHalves | LookUp => {
                 unreachable!("{op:?} is not legal for {ty}")
             }
         };

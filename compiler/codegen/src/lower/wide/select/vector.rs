@@ -3,11 +3,16 @@
 use super::super::inst::{Form, Inst, Var};
 use super::super::opcode as op;
 use super::{Selector, is_general, is_long, register_bytes};
-use crate::kir::{self, BinaryOp, ByteOp, Cond, Elem, Op, Ty, UnaryOp, Value};
+use crate::kir::{self, BinaryOp, Cond, Elem, Op, Ty, UnaryOp, Value};
 
 /// How much of a memory operand an arithmetic instruction reads.
 fn span(ty: Ty) -> usize {
     if ty.is_vector() { ty.bytes().max(16) } else { ty.bytes() }
+}
+
+/// How far the opcode for lanes of this type is past that for bytes, in a family of integer instructions.
+fn width(ty: Ty) -> u8 {
+    ty.elem.bytes().ilog2() as u8
 }
 
 impl Selector<'_> {
@@ -19,13 +24,15 @@ impl Selector<'_> {
             Op::MulAdd { .. } => self.multiply_add([args[0], args[1], args[2]]),
             Op::Compare(cond) if args[0].elem().is_float() => self.compare_floats(cond, args[0], args[1]),
             Op::Compare(cond) => {
-                let opcodes = if w { [op::VPCMPGTQ, op::VPCMPEQQ] } else { [op::VPCMPGTD, op::VPCMPEQD] };
+                let short = [op::VPCMPGTB, op::VPCMPEQB].map(|opcode| opcode.plus(width(ty)));
+                let opcodes = if w { [op::VPCMPGTQ, op::VPCMPEQQ] } else { short };
                 let opcode = opcodes[usize::from(cond == Cond::Eq)].sized(ty.bytes());
                 self.pair(opcode, [args[1], args[0]], span(ty), cond == Cond::Eq)
             }
             Op::Select => {
                 let mask = if ty.is_vector() { self.var(args[0]) } else { self.scalar_mask(args[0], ty) };
-                let opcode = op::VBLENDVPS.plus(w.into()).sized(ty.bytes());
+                let opcode = if ty.elem.is_narrow() { op::VPBLENDVB } else { op::VBLENDVPS.plus(w.into()) };
+                let opcode = opcode.sized(ty.bytes());
                 Inst { b: Some(mask), ..self.pair(opcode, [args[2], args[1]], span(ty).max(16), false) }
             }
             Op::Convert { signed } => self.convert(signed, args[0], ty),
@@ -102,7 +109,7 @@ impl Selector<'_> {
                 let mask = self.splat(ty, bits);
                 Inst { commutes: true, ..Inst::binary(opcode.sized(ty.bytes()), self.var(a), mask) }
             }
-            UnaryOp::Abs => Inst::unary(op::VPABSD.sized(ty.bytes()), self.rm(a, span(ty))),
+            UnaryOp::Abs => Inst::unary(op::VPABSB.plus(width(ty)).sized(ty.bytes()), self.rm(a, span(ty))),
             UnaryOp::Sqrt => self.in_place(op::VSQRT.on(ty), a),
             UnaryOp::Nearest => self.in_place(round, a).imm(QUIETLY),
             UnaryOp::Floor => self.in_place(round, a).imm(QUIETLY | 1),
@@ -138,29 +145,32 @@ impl Selector<'_> {
         let (ty, w) = (a.ty(), is_long(a.ty()));
         if let (true, Some(count)) = (op.is_shift(), self.function.as_bits(b)) {
             let opcode = match op {
-                Shl => op::VPSLLD_IMM,
-                UShr => op::VPSRLD_IMM,
-                _ => op::VPSRAD_IMM,
+                Shl => op::VPSLLW_IMM,
+                UShr => op::VPSRLW_IMM,
+                _ => op::VPSRAW_IMM,
             };
-            let opcode = opcode.plus(w.into()).sized(ty.bytes());
+            let opcode = opcode.plus(width(ty) - 1).sized(ty.bytes());
             return Inst::unary(opcode, self.var(a)).form(Form::VectorShift).imm(count as u8);
         }
+        let by_width = |opcodes: [op::Opcode; 3]| opcodes[usize::from(width(ty))];
         let opcode = match (op, ty.elem) {
-            (Add, Elem::I32) => op::VPADDD,
+            (Add, Elem::F32 | Elem::F64) => op::VADD.on(ty),
+            (Sub, Elem::F32 | Elem::F64) => op::VSUB.on(ty),
+            (Mul, Elem::F32 | Elem::F64) => op::VMUL.on(ty),
+            (Div, Elem::F32 | Elem::F64) => op::VDIV.on(ty),
+            (Min, Elem::F32 | Elem::F64) => op::VMIN.on(ty),
+            (Max, Elem::F32 | Elem::F64) => op::VMAX.on(ty),
             (Add, Elem::I64) => op::VPADDQ,
-            (Sub, Elem::I32) => op::VPSUBD,
-            (Sub, Elem::I64) => op::VPSUBQ,
-            (Mul, Elem::I32) => op::VPMULLD,
-            (Min, Elem::I32) => op::VPMINSD,
-            (Max, Elem::I32) => op::VPMAXSD,
-            (UMin, _) => op::VPMINUD,
-            (UMax, _) => op::VPMAXUD,
-            (Add, _) => op::VADD.on(ty),
-            (Sub, _) => op::VSUB.on(ty),
-            (Mul, _) => op::VMUL.on(ty),
-            (Div, _) => op::VDIV.on(ty),
-            (Min, _) => op::VMIN.on(ty),
-            (Max, _) => op::VMAX.on(ty),
+            (Add, _) => op::VPADDB.plus(width(ty)),
+            (Sub, _) => op::VPSUBB.plus(width(ty)),
+            (Mul, Elem::I16) => op::VPMULLW,
+            (Mul, _) => op::VPMULLD,
+            (SMulHigh, _) => op::VPMULHW,
+            (UMulHigh, _) => op::VPMULHUW,
+            (Min, _) => by_width([op::VPMINSB, op::VPMINSW, op::VPMINSD]),
+            (Max, _) => by_width([op::VPMAXSB, op::VPMAXSW, op::VPMAXSD]),
+            (UMin, _) => by_width([op::VPMINUB, op::VPMINUW, op::VPMINUD]),
+            (UMax, _) => by_width([op::VPMAXUB, op::VPMAXUW, op::VPMAXUD]),
             (And, _) => op::VAND,
             (AndNot, _) => op::VANDN,
             (Or, _) => op::VOR,
@@ -170,12 +180,8 @@ impl Selector<'_> {
             (SShr, _) => op::VPSRAV,
             (DotPairs, _) => op::VPMADDWD,
             (MulHalves, _) => op::VPMULUDQ,
-            (Bytes(ByteOp::Add), _) => op::VPADDB,
-            (Bytes(ByteOp::Sub), _) => op::VPSUBB,
-            (Bytes(ByteOp::UMin), _) => op::VPMINUB,
-            (Bytes(ByteOp::UMax), _) => op::VPMAXUB,
-            (Bytes(ByteOp::Eq), _) => op::VPCMPEQB,
-            (UDiv | Rem | URem | SMulHigh | UMulHigh, _) => unreachable!("{op:?} is not legal for {ty}"),
+            (LookUp, _) => op::VPSHUFB,
+            (Div | UDiv | Rem | URem, _) => unreachable!("{op:?} is not legal for {ty}"),
         };
         let operands = if op == AndNot { [b, a] } else { [a, b] };
         self.pair(opcode.sized(ty.bytes()), operands, span(ty), op.commutes(ty.elem))
@@ -222,7 +228,7 @@ impl Selector<'_> {
             (I32, _) => op::VCVTDQ2PD,
             (F32, I32) => op::VCVTTPS2DQ,
             (F64, I32) => op::VCVTTPD2DQ,
-            (F32 | F64, _) => op::VCVT_WIDTH.on(from),
+            _ => op::VCVT_WIDTH.on(from),
         };
         Inst::unary(opcode.sized(from.bytes().max(to.bytes())), self.rm(a, span(from)))
     }
