@@ -28,7 +28,8 @@ impl<'a> Tables<'a> {
             ("builtin", 8 | 9) | ("vhlo", 8 | 9) => self.number(data)?,
             ("builtin", 17) => {
                 let ty = Type::new(self.ty(data)?.dtype()?, &[data.count()?]);
-                elements(ty, data)?
+                let array = elements(ty, data)?;
+                array.as_ints().map_or(array, Attribute::Ints)
             }
             ("builtin", 18) | ("vhlo", 15) => elements(self.ty(data)?.to_static()?, data)?,
             ("vhlo", 2) => Attribute::Bool(data.varint()? != 0),
@@ -39,6 +40,7 @@ impl<'a> Tables<'a> {
             ("vhlo", 22..=25) | ("sdy", 1 | 2 | 4..=6 | 15 | 17) => {
                 self.sharding_part(dialect, code, data)?
             }
+            ("stablehlo", _) => self.stablehlo_attribute(code, data)?,
             _ => Attribute::Opaque { name: "unknown", body: "" },
         })
     }
@@ -87,7 +89,7 @@ impl<'a> Tables<'a> {
         Ok(Attribute::Sharding(ShardingSpec { mesh, dims, unreduced }.into()))
     }
 
-    fn attributes(&mut self, data: &mut Reader<'a>) -> Result<Vec<Attribute<'a>>> {
+    pub(super) fn attributes(&mut self, data: &mut Reader<'a>) -> Result<Vec<Attribute<'a>>> {
         data.list(|data| self.attribute(data))
     }
 
@@ -120,14 +122,21 @@ fn elements<'a>(ty: Type, data: &mut Reader<'a>) -> Result<Attribute<'a>> {
     Ok(Attribute::Elements(Elements::from_raw(ty, Bytes::copy_of(data.blob()?.rest()))?.into()))
 }
 
+pub(super) const COMPARISONS: &[&str] = &["EQ", "NE", "GE", "GT", "LE", "LT"];
+pub(super) const COMPARISON_TYPES: &[&str] = &["NOTYPE", "FLOAT", "TOTALORDER", "SIGNED", "UNSIGNED"];
+pub(super) const FFT_TYPES: &[&str] = &["FFT", "IFFT", "RFFT", "IRFFT"];
+pub(super) const GENERATORS: &[&str] = &["DEFAULT", "THREE_FRY", "PHILOX"];
+pub(super) const DISTRIBUTIONS: &[&str] = &["INVALID", "UNIFORM", "NORMAL"];
+pub(super) const TRANSPOSES: &[&str] = &["TRANSPOSE_INVALID", "NO_TRANSPOSE", "TRANSPOSE", "ADJOINT"];
+
 fn enum_cases(code: u64) -> Option<&'static [&'static str]> {
     Some(match code {
-        3 => &["EQ", "NE", "GE", "GT", "LE", "LT"],
-        4 => &["NOTYPE", "FLOAT", "TOTALORDER", "SIGNED", "UNSIGNED"],
-        7 => &["FFT", "IFFT", "RFFT", "IRFFT"],
-        12 => &["DEFAULT", "THREE_FRY", "PHILOX"],
-        13 => &["INVALID", "UNIFORM", "NORMAL"],
-        16 => &["TRANSPOSE_INVALID", "NO_TRANSPOSE", "TRANSPOSE", "ADJOINT"],
+        3 => COMPARISONS,
+        4 => COMPARISON_TYPES,
+        7 => FFT_TYPES,
+        12 => GENERATORS,
+        13 => DISTRIBUTIONS,
+        16 => TRANSPOSES,
         _ => return None,
     })
 }

@@ -1,4 +1,5 @@
-//! Reads portable StableHLO: MLIR bytecode in the VHLO and Shardy dialects.
+//! Reads MLIR bytecode: portable StableHLO, which is in the VHLO and Shardy dialects, and plain StableHLO if
+//! its container is old enough to name every attribute.
 //!
 //! Ops come out under their StableHLO names, with the fields of structures such as dimension numbers
 //! directly on the op. Attributes and types are decoded when first used, so locations never are.
@@ -7,6 +8,7 @@ mod artifact;
 mod attributes;
 mod ops;
 mod reader;
+mod stablehlo;
 mod tables;
 mod types;
 

@@ -11,7 +11,7 @@ pub(super) struct Schema {
     pub properties: &'static str,
 }
 
-pub(super) fn schema(dialect: &str, name: &str) -> Option<Schema> {
+pub(super) fn schema(dialect: &str, name: &str, has_properties: bool) -> Option<Schema> {
     let (base, version) = match name.rsplit_once("_v") {
         Some((base, version)) if dialect == "vhlo" => (base, version.parse::<usize>().ok()?.checked_sub(1)?),
         _ => (name, 0),
@@ -20,6 +20,9 @@ pub(super) fn schema(dialect: &str, name: &str) -> Option<Schema> {
         "vhlo" => vhlo(base)?,
         "sdy" => sdy(base)?,
         "builtin" => builtin(base)?,
+        // These dialects have no versions that would fix the order of their properties.
+        "stablehlo" | "func" if !has_properties => vhlo(base)?,
+        "chlo" if !has_properties => chlo(base)?,
         _ => return None,
     };
     Some(Schema { name, properties: versions.get(version)? })
@@ -44,6 +47,12 @@ macro_rules! dialect {
 dialect!(builtin "builtin." {
     "module" => ["sym_name?"],
     "unrealized_conversion_cast" => [""],
+});
+
+dialect!(chlo "chlo." {
+    "acos" | "acosh" | "asin" | "asinh" | "atan" | "atanh" | "bessel_i1e" | "conj" | "cosh" | "digamma" | "erf"
+    | "erf_inv" | "erfc" | "lgamma" | "mulhi" | "next_after" | "polygamma" | "ragged_dot" | "sinh" | "square"
+    | "tan" | "top_k" | "zeta" => [""],
 });
 
 dialect!(sdy "sdy." {

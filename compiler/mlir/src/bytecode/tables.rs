@@ -109,7 +109,7 @@ impl<'a> Tables<'a> {
             let dialect = *entry(&dialects, data.index()?)?;
             for _ in 0..data.count()? {
                 let (op, _is_registered) = name(&mut data, since::PROPERTIES)?;
-                self.ops.push((dialect, op, ops::schema(dialect, op)));
+                self.ops.push((dialect, op, ops::schema(dialect, op, version >= since::PROPERTIES)));
             }
         }
         Ok(dialects)

@@ -18,6 +18,13 @@ def write_bytecode(version: str) -> None:
     (HERE / f"every_op-{version}.mlirbc").write_bytes(data)
 
 
+def write_plain_bytecode() -> None:
+    with make_ir_context(), (HERE / "every_op-plain.mlirbc").open("wb") as file:
+        ir.Module.parse((HERE / "every_op.mlir").read_text()).operation.write_bytecode(
+            file, desired_version=4
+        )
+
+
 def write_export(name: str, length: str) -> None:
     def function(unused: jax.Array, x: jax.Array) -> jax.Array:
         scale = jax.lax.platform_dependent(cpu=lambda: 10.0, default=lambda: 20.0)
@@ -37,5 +44,6 @@ if __name__ == "__main__":
     jax.config.update("jax_traceback_in_locations_limit", 0)
     write_bytecode("1.15.0")
     write_bytecode("1.27.0")
+    write_plain_bytecode()
     write_export("static", "4")
     write_export("polymorphic", "2*n")

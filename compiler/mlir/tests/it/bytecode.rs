@@ -7,12 +7,13 @@ use crate::{EVERY_OP, assert_refused, import};
 
 pub const OLDER: &[u8] = include_bytes!("../data/every_op-1.15.0.mlirbc");
 pub const NEWER: &[u8] = include_bytes!("../data/every_op-1.27.0.mlirbc");
+pub const PLAIN: &[u8] = include_bytes!("../data/every_op-plain.mlirbc");
 pub const STATIC: &[u8] = include_bytes!("../data/static.jaxexport");
 pub const POLYMORPHIC: &[u8] = include_bytes!("../data/polymorphic.jaxexport");
 
 #[test]
 fn bytecode_gives_the_same_module_as_text() {
-    for bytes in [OLDER, NEWER] {
+    for bytes in [OLDER, NEWER, PLAIN] {
         assert_eq!(import(bytes).unwrap().to_string(), import(EVERY_OP).unwrap().to_string());
         assert_eq!(Program::parse("", bytes).unwrap().name(), Some("every_op"));
     }

@@ -5,7 +5,7 @@ use rand::prelude::*;
 use xlift_hlo::Type;
 use xlift_mlir::Program;
 
-use crate::bytecode::{NEWER, OLDER, POLYMORPHIC, STATIC};
+use crate::bytecode::{NEWER, OLDER, PLAIN, POLYMORPHIC, STATIC};
 use crate::{EVERY_OP, EXPANSIONS, assert_refused, import};
 
 /// Set `XLIFT_MUTATIONS` for a longer run.
@@ -54,7 +54,7 @@ fn mutated_text() {
 
 #[test]
 fn mutated_bytecode() {
-    survive(&[OLDER, NEWER, STATIC, POLYMORPHIC], |rng, bytes| {
+    survive(&[OLDER, NEWER, PLAIN, STATIC, POLYMORPHIC], |rng, bytes| {
         let byte = bytes.choose_mut(rng).unwrap();
         *byte = *[rng.random(), byte.wrapping_add(2), byte.wrapping_sub(2), 1].choose(rng).unwrap();
     });
