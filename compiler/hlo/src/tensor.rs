@@ -1,5 +1,6 @@
 //! Tensors in memory: immutable, row-major, little-endian and cheap to clone.
 
+use std::any::Any;
 use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::ops::{Deref, Range};
@@ -18,22 +19,28 @@ pub struct Bytes {
 }
 
 /// The owner of some [`Bytes`].
-pub trait Storage: Send + Sync {
+pub trait Storage: Any + Send + Sync {
     fn bytes(&self) -> &[u8];
 
     /// Gives up the memory of a range, if its contents can be loaded again when they are next read.
     fn release(&self, _range: Range<usize>) {}
 }
 
-impl<T: AsRef<[u8]> + Send + Sync> Storage for T {
+impl<T: AsRef<[u8]> + Any + Send + Sync> Storage for T {
     fn bytes(&self) -> &[u8] {
         self.as_ref()
     }
 }
 
 impl Bytes {
-    pub fn from_owner(owner: impl Storage + 'static) -> Self {
+    pub fn from_owner(owner: impl Storage) -> Self {
         Self { range: 0..owner.bytes().len(), owner: Arc::new(owner) }
+    }
+
+    /// The owner, if it is a `T`, these are all of its bytes, and nothing else shares them.
+    pub fn owner_mut<T: Storage>(&mut self) -> Option<&mut T> {
+        let owner = Arc::get_mut(&mut self.owner).filter(|owner| owner.bytes().len() == self.range.len())?;
+        (owner as &mut dyn Any).downcast_mut()
     }
 
     /// Says that these bytes will not be read again soon.
@@ -187,6 +194,10 @@ impl Tensor {
         ensure!(data.len() == ty.bytes(), "{ty} takes {} bytes, but {} were given", ty.bytes(), data.len());
         let aligned = data.as_ptr().addr().is_multiple_of(ty.dtype.real().bytes());
         Ok(Self { ty, data: if aligned { data } else { Bytes::copy_of(&data) } })
+    }
+
+    pub fn into_bytes(self) -> Bytes {
+        self.data
     }
 
     pub fn from_slice<T: Element>(dims: &[usize], values: &[T]) -> Result<Self> {

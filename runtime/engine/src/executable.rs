@@ -2,13 +2,14 @@
 
 #![allow(unsafe_code)]
 
+use std::borrow::Cow;
 use std::time::Instant;
 
 use itertools::Itertools;
 use xlift_codegen::driver::{self, Header};
 use xlift_codegen::kir::{FuncId, Unit};
 use xlift_codegen::{Isa, Jit};
-use xlift_hlo::{Bytes, Error, Func, Module, Origin, Result, Tensor, Type, ensure};
+use xlift_hlo::{Bytes, DType, Error, Func, Module, Origin, Result, Tensor, Type, ensure};
 use xlift_library::Prepared;
 use xlift_passes::plan::{Packing, Plan, Slot, Step};
 
@@ -53,9 +54,19 @@ impl Executable {
 
     /// Compiles a function that has no sharding ops.
     pub fn compile_func(func: &Func, options: &Options) -> Result<Self> {
+        Self::compile_donating(func, &[], options)
+    }
+
+    /// As [`Self::compile_func`], but a result that is an update of one of the `donated` parameters is computed in
+    /// that argument's memory. See [`Self::run_donating`].
+    pub fn compile_donating(func: &Func, donated: &[usize], options: &Options) -> Result<Self> {
         let isa = options.isa()?;
         let packing = if Guard::chosen()?.is_some() { Packing::Separate } else { Packing::Arena };
-        Self::from_plan(pipeline::plan(func, &isa.target(), packing, options, &mut |_, _| {})?, isa, options)
+        Self::from_plan(
+            pipeline::plan(func, donated, &isa.target(), packing, options, &mut |_, _| {})?,
+            isa,
+            options,
+        )
     }
 
     pub(crate) fn from_plan(plan: Plan, isa: Isa, options: &Options) -> Result<Self> {
@@ -82,6 +93,11 @@ impl Executable {
 
     pub fn results(&self) -> &[Type] {
         &self.results
+    }
+
+    /// The donated parameters whose memory becomes that of a result.
+    pub fn overwritten(&self) -> impl Iterator<Item = usize> {
+        self.plan.overwritten.iter().flatten().copied()
     }
 
     /// The memory that a run needs beside its arguments, constants and results.
@@ -111,7 +127,13 @@ impl Executable {
 
     /// Runs a program that calls back to its host.
     pub fn run_with(&self, args: &[Tensor], callbacks: Callbacks) -> Result<Vec<Tensor>> {
-        self.execute(&self.code, args, callbacks, None)
+        self.execute(&self.code, args.into(), callbacks, None)
+    }
+
+    /// As [`Self::run_with`], but a donated argument need not be copied before it is updated, if an earlier run
+    /// made it and nothing else shares it.
+    pub fn run_donating(&self, args: Vec<Tensor>, callbacks: Callbacks) -> Result<Vec<Tensor>> {
+        self.execute(&self.code, args.into(), callbacks, None)
     }
 
     /// Times each step, as a mean over `runs` runs, in program order.
@@ -131,7 +153,7 @@ impl Executable {
         let mut totals = vec![(0.0, 0); steps.len()];
         for _ in 0..runs {
             let clock = Clock { last_mark: Instant::now(), steps: &mut totals, timeline };
-            self.execute(&code, args, &no_callbacks, Some(clock))?;
+            self.execute(&code, args.into(), &no_callbacks, Some(clock))?;
         }
         let describe = |(step, (seconds, times)): (&Step, (f64, u64))| {
             let (name, origins) = match step {
@@ -177,7 +199,7 @@ impl Executable {
     fn execute(
         &self,
         code: &Code,
-        args: &[Tensor],
+        mut args: Cow<[Tensor]>,
         callbacks: Callbacks,
         clock: Option<Clock>,
     ) -> Result<Vec<Tensor>> {
@@ -192,9 +214,16 @@ impl Executable {
             ensure!(arg.ty() == ty, "argument {k} is {}, but the program was compiled for {ty}", arg.ty());
         }
         check_fits(self.results.iter().map(Type::bytes).fold(self.working_bytes(), usize::saturating_add))?;
-        let mut results: Vec<Block> = self.results.iter().map(|ty| Block::new(ty.bytes())).try_collect()?;
+        let result = |(ty, overwritten): (&Type, &Option<usize>)| match *overwritten {
+            Some(param) => {
+                let nothing = Tensor::zeros(Type::new(DType::Bool, &[0]));
+                Block::take_over(std::mem::replace(&mut args.to_mut()[param], nothing).into_bytes())
+            }
+            None => Block::new(ty.bytes()),
+        };
+        let mut results: Vec<Block> = self.results.iter().zip(&plan.overwritten).map(result).try_collect()?;
         let mut memory = Block::new(self.working_bytes().next_multiple_of(64))?;
-        let mut guarded = self.guarded_blocks(args)?;
+        let mut guarded = self.guarded_blocks(&args)?;
         let arena = memory.as_mut_ptr();
         let scratch = arena.wrapping_add(plan.arena_bytes);
         let frame = scratch.wrapping_add(plan.scratch_bytes * self.workers);
@@ -223,10 +252,13 @@ impl Executable {
             host: &raw mut host as usize,
             scratch: scratch as usize,
         };
-        let pointers = (self.tensors(args).map(|(slot, tensor)| (slot, tensor.bytes().as_ptr().cast_mut())))
-            .chain(plan.results.iter().zip(&mut results).map(|((slot, _), block)| (slot, block.as_mut_ptr())))
+        // Results come last, to take the slots of the arguments that they overwrite.
+        let pointers = (self.tensors(&args).map(|(slot, tensor)| (slot, tensor.bytes().as_ptr().cast_mut())))
             .chain([(&plan.arena, arena)])
-            .chain(guarded.iter_mut().map(|(slot, block)| (&*slot, block.as_mut_ptr())));
+            .chain(guarded.iter_mut().map(|(slot, block)| (&*slot, block.as_mut_ptr())))
+            .chain(
+                plan.results.iter().zip(&mut results).map(|((slot, _), block)| (slot, block.as_mut_ptr())),
+            );
 
         // SAFETY: `working_bytes` left room for the frame at a multiple of 64 bytes. `code` was compiled from
         // `plan` and is still mapped. Each slot points to a live buffer of the type that the plan expects, as

@@ -5,7 +5,7 @@ use std::sync::{LazyLock, Mutex, PoisonError};
 
 use memmap2::MmapMut;
 use rustc_hash::FxHashMap;
-use xlift_hlo::{Error, Result};
+use xlift_hlo::{Bytes, Error, Result};
 
 use crate::guard::Guard;
 
@@ -62,6 +62,14 @@ impl Block {
         let mut block = Self::new(bytes.len())?;
         block.as_mut().copy_from_slice(bytes);
         Ok(block)
+    }
+
+    /// The block that holds these bytes if nothing else shares it, and otherwise a copy.
+    pub fn take_over(mut bytes: Bytes) -> Result<Self> {
+        match bytes.owner_mut() {
+            Some(block) => Ok(std::mem::replace(block, Self { storage: Storage::Heap(Vec::new()), len: 0 })),
+            None => Self::copy_of(&bytes),
+        }
     }
 
     pub fn as_mut_ptr(&mut self) -> *mut u8 {

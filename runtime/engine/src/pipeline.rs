@@ -14,6 +14,7 @@ pub(crate) fn unshard(module: &Module, options: &Options) -> Result<Func> {
 /// `observe` sees the function after each pass.
 pub(crate) fn plan(
     func: &Func,
+    donated: &[usize],
     target: &Target,
     packing: Packing,
     options: &Options,
@@ -21,10 +22,19 @@ pub(crate) fn plan(
 ) -> Result<Plan> {
     let precompute = |constants: &Func| {
         let isa = Some(options.isa()?).filter(Isa::runs_here).map_or_else(Isa::host, Ok)?;
-        Executable::from_plan(xlift_passes::plan::plan(constants, &isa.target(), packing)?, isa, options)?
-            .run(&[])
+        Executable::from_plan(
+            xlift_passes::plan::plan(constants, &[], &isa.target(), packing)?,
+            isa,
+            options,
+        )?
+        .run(&[])
     };
-    xlift_passes::plan::plan(&xlift_passes::optimize(func, target, &precompute, observe)?, target, packing)
+    xlift_passes::plan::plan(
+        &xlift_passes::optimize(func, target, &precompute, observe)?,
+        donated,
+        target,
+        packing,
+    )
 }
 
 /// The name of each stage of compiling, and the program after it.
@@ -37,7 +47,7 @@ pub fn stages(module: &Module, options: &Options) -> Result<Vec<(&'static str, S
         stages.push(("partitioned", format!("{:#}", partitioned.per_device())));
         stages.push(("stacked", format!("{whole:#}")));
     }
-    let plan = plan(&whole, &options.isa()?.target(), Packing::Arena, options, &mut |pass, func| {
+    let plan = plan(&whole, &[], &options.isa()?.target(), Packing::Arena, options, &mut |pass, func| {
         stages.push((pass, format!("{func:#}")))
     })?;
     stages.push(("planned", plan.to_string()));

@@ -29,7 +29,7 @@ fn check<const N: usize, R: AsRef<[Value]>>(
     }
     let optimized =
         xlift_passes::optimize(&func, &TARGET, &|setup| evaluate(setup, &[]), &mut |_, _| {}).unwrap();
-    xlift_passes::plan::plan(&optimized, &TARGET, Packing::Arena).unwrap()
+    xlift_passes::plan::plan(&optimized, &[], &TARGET, Packing::Arena).unwrap()
 }
 
 fn runs(steps: &[Step]) -> Vec<&Run> {

@@ -196,14 +196,19 @@ impl Planner<'_> {
 
     fn aliases(&mut self, region: &Region) -> &[Option<usize>] {
         if !self.aliases.contains_key(region) {
-            let mut taken = vec![false; region.params().len()];
-            let aliases = region.results().iter().map(|&result| {
-                self.source_param(region, result).filter(|&param| !std::mem::replace(&mut taken[param], true))
-            });
-            let aliases = aliases.collect();
+            let aliases = self.updated_params(region);
             self.aliases.insert(region.clone(), aliases);
         }
         &self.aliases[region]
+    }
+
+    /// For each result, the parameter that it is an in-place update of. No two results have the same one.
+    pub(super) fn updated_params(&mut self, func: &Func) -> Vec<Option<usize>> {
+        let mut taken = vec![false; func.params().len()];
+        let source = |&result: &Value| {
+            self.source_param(func, result).filter(|&param| !std::mem::replace(&mut taken[param], true))
+        };
+        func.results().iter().map(source).collect()
     }
 
     fn source_param(&mut self, func: &Func, mut value: Value) -> Option<usize> {

@@ -14,6 +14,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 use xlift_hlo::{DType, Func, HostCall, Origin, Region, Result, Tensor, Type};
 
+use self::buffers::Destination;
 use crate::cost::FORK_CYCLES;
 use crate::{Kernel, Target};
 
@@ -51,6 +52,8 @@ pub struct Plan {
     pub slots: usize,
     pub params: Vec<(Slot, Type)>,
     pub results: Vec<(Slot, Type)>,
+    /// For each result, the donated parameter that it overwrites. The two then have one slot.
+    pub overwritten: Vec<Option<usize>>,
     pub constants: Vec<(Slot, Tensor)>,
     pub arena: Slot,
     pub arena_bytes: usize,
@@ -169,17 +172,28 @@ pub enum Packing {
     Separate,
 }
 
-/// Plans a function that has been through [`optimize`](crate::optimize).
-pub fn plan(func: &Func, target: &Target, packing: Packing) -> Result<Plan> {
+/// Plans a function that has been through [`optimize`](crate::optimize). A result that updates one of the
+/// `donated` parameters does so in place.
+pub fn plan(func: &Func, donated: &[usize], target: &Target, packing: Packing) -> Result<Plan> {
     let (plan, kernels, constants, callees, aliases) = Default::default();
     let mut planner = Planner { target, packing, plan, kernels, constants, callees, aliases };
-    let (params, results) = (planner.slots(func.params().len()), planner.slots(func.results().len()));
-    let destinations: Vec<_> = results.iter().map(|&slot| buffers::Destination::Own(slot.into())).collect();
+    let params = planner.slots(func.params().len());
+    let mut overwritten = planner.updated_params(func);
+    overwritten.iter_mut().for_each(|param| *param = param.filter(|param| donated.contains(param)));
+    let home = |param: &Option<usize>| match *param {
+        Some(param) => (params[param], Destination::Param(param)),
+        None => {
+            let slot = planner.slot();
+            (slot, Destination::Own(slot.into()))
+        }
+    };
+    let (results, destinations): (Vec<_>, Vec<_>) = overwritten.iter().map(home).unzip();
     let main = planner.block(func, &params, &destinations)?;
     Ok(Plan {
         steps: main.steps,
         params: params.into_iter().zip(func.param_types().cloned()).collect(),
         results: results.into_iter().zip(func.result_types().cloned()).collect(),
+        overwritten,
         arena: main.arena,
         arena_bytes: main.arena_bytes,
         ..planner.plan

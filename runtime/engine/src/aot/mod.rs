@@ -58,6 +58,7 @@ impl Library {
         let func = pipeline::unshard(&program.module, options)?;
         let plan = pipeline::plan(
             &func,
+            &[],
             &isa.target(),
             xlift_passes::plan::Packing::Arena,
             options,
