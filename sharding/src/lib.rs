@@ -182,6 +182,13 @@ impl Partitioned {
         plan.exchanges.iter().map(|exchange| stack_alone(&plan.grid, exchange)).collect()
     }
 
+    /// The number of each callback, and the shardings of its operands. Empty if nothing is sharded.
+    pub fn callback_operands(&self) -> Vec<(u64, Vec<Sharding>)> {
+        let mut found = Vec::new();
+        self.plan().inspect(|plan| plan.find_callbacks(&plan.main, &plan.network.main, &mut found));
+        found
+    }
+
     /// The parameters, the results of each op, and the program's results.
     pub fn layouts(&self) -> Vec<Placed> {
         self.plan().map(Plan::placed).unwrap_or_default()

@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 use smallvec::smallvec;
-use xlift_hlo::{Builder, Collective, Func, Op, Origin, Result, Sharding, Type, Value, Values};
+use xlift_hlo::{Builder, Collective, Func, Op, Origin, Result, Routine, Sharding, Type, Value, Values};
 
 use crate::Plan;
 use crate::layout::is_replicated;
@@ -94,6 +94,25 @@ impl Plan {
                     origin: node.origin.clone(),
                 }
             }));
+        }
+    }
+
+    /// Adds the number of each callback in `func`, with the shardings that its operands have before it gathers them.
+    pub(crate) fn find_callbacks(&self, func: &Func, scope: &Scope, found: &mut Vec<(u64, Vec<Sharding>)>) {
+        for (node, step) in func.nodes().iter().zip(&scope.steps) {
+            match (&node.op, step) {
+                (op, Step::Nested(scopes)) => {
+                    op.regions()
+                        .iter()
+                        .zip(scopes)
+                        .for_each(|(region, scope)| self.find_callbacks(region, scope, found));
+                }
+                (Op::Host(call), Step::Site(_)) if let Routine::Callback { id, .. } = call.routine => {
+                    let sharding = |&operand: &Value| self.grid.sharding(&self.layouts[scope.slots[operand]]);
+                    found.push((id, node.operands.iter().map(sharding).collect()));
+                }
+                _ => {}
+            }
         }
     }
 

@@ -175,7 +175,7 @@ impl<'a> From<&'a [u8]> for Serialized<'a> {
 pub struct Strings {
     starts: Vec<usize>,
     lens: Vec<usize>,
-    _storage: Vec<Vec<u8>>,
+    storage: Vec<Vec<u8>>,
 }
 
 #[repr(C)]
@@ -187,6 +187,10 @@ pub struct LentStrings<'a> {
 }
 
 impl Strings {
+    pub fn iter(&self) -> impl Iterator<Item = &[u8]> {
+        self.storage.iter().map(Vec::as_slice)
+    }
+
     pub fn lend(&self) -> LentStrings<'_> {
         // JAX takes an empty list of shardings for a mistake, but accepts a null one.
         let start = |list: &[usize]| if list.is_empty() { std::ptr::null() } else { list.as_ptr() };
@@ -200,7 +204,7 @@ impl<S: Into<Vec<u8>>> FromIterator<S> for Strings {
         let storage: Vec<Vec<u8>> = strings.into_iter().map(Into::into).collect();
         let (starts, lens) =
             storage.iter().map(|bytes| (bytes.as_ptr().expose_provenance(), bytes.len())).unzip();
-        Self { starts, lens, _storage: storage }
+        Self { starts, lens, storage }
     }
 }
 

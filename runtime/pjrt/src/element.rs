@@ -1,4 +1,4 @@
-//! PJRT's numbers for element types.
+//! PJRT's and IFRT's numbers for element types.
 
 use xlift::DType::{self, *};
 use xlift::{Error, Result, Type};
@@ -15,8 +15,26 @@ const TYPES: [Option<DType>; 34] = [
 
 const TOKEN: u32 = 23;
 
+/// As [`TYPES`], for IFRT, the layer of jaxlib above PJRT.
+#[rustfmt::skip]
+const IFRT_TYPES: [Option<DType>; 36] = [
+    None, Some(Bool), Some(I8), Some(I16), Some(I32), Some(I64), Some(U8), Some(U16), Some(U32), Some(U64),
+    Some(F16), Some(F32), Some(F64), None, None, Some(C64), Some(BF16), None, Some(C128),
+    Some(F8E5M2), Some(F8E4M3FN), Some(I4), Some(U4), Some(F8E4M3B11FNUZ), Some(F8E5M2FNUZ), Some(F8E4M3FNUZ),
+    Some(I2), Some(U2), Some(F8E4M3), Some(F8E3M4), Some(F4E2M1FN), Some(F8E8M0FNU), None, None,
+    Some(F6E2M3FN), Some(F6E3M2FN),
+];
+
 pub fn number_of(dtype: DType) -> u32 {
-    TYPES.iter().position(|&entry| entry == Some(dtype)).unwrap_or(0) as u32
+    position(&TYPES, dtype)
+}
+
+pub fn ifrt_number_of(dtype: DType) -> u32 {
+    position(&IFRT_TYPES, dtype)
+}
+
+fn position(types: &[Option<DType>], dtype: DType) -> u32 {
+    types.iter().position(|&entry| entry == Some(dtype)).unwrap_or(0) as u32
 }
 
 /// The type of a buffer. As in programs, a token is an empty tensor.
@@ -37,6 +55,7 @@ mod tests {
     fn every_type_has_a_number() {
         for &dtype in DType::ALL {
             assert_eq!(type_of(number_of(dtype), &[]).unwrap().dtype, dtype);
+            assert_ne!(ifrt_number_of(dtype), 0);
         }
     }
 }

@@ -184,26 +184,27 @@ const DEVICES: Section = &[
 
 const EXECUTABLES: Section = &[
     (40, call!(abi::destroy::<Handle>)), // Executable_Destroy
-    (41, get!(|program: Handle| Text::from(program.name.as_str()))), // Executable_Name
-    (42, get!(|program: Handle| program.assignment.replicas as usize)), // Executable_NumReplicas
-    (43, get!(|program: Handle| program.assignment.partitions as usize)), // Executable_NumPartitions
-    (44, get!(|program: Handle| program.results.slots.len())), // Executable_NumOutputs
+    (41, get!(|loaded: Handle| Text::from(loaded.program.name.as_str()))), // Executable_Name
+    (42, get!(|loaded: Handle| loaded.program.assignment.replicas as usize)), // Executable_NumReplicas
+    (43, get!(|loaded: Handle| loaded.program.assignment.partitions as usize)), // Executable_NumPartitions
+    (44, get!(|loaded: Handle| loaded.program.results.slots.len())), // Executable_NumOutputs
     (45, get!(|_: Handle| 0i64)),        // Executable_SizeOfGeneratedCodeInBytes
-    (46, get!(|program: Handle| executable::costs(program))), // Executable_GetCostAnalysis
-    (47, get!(|program: Handle| program.results.memory_kinds.lend())), // Executable_OutputMemoryKinds
+    (46, get!(|loaded: Handle| executable::costs(loaded))), // Executable_GetCostAnalysis
+    (47, get!(|loaded: Handle| loaded.program.results.memory_kinds.lend())), // Executable_OutputMemoryKinds
     (48, call!(executable::print)),      // Executable_OptimizedProgram
-    (90, get!(|program: Handle| executable::result_elements(program))), // Executable_OutputElementTypes
-    (91, get!(|program: Handle| executable::result_dims(program))), // Executable_OutputDimensions
-    (96, get!(|program: Handle| executable::memory_use(program))), // Executable_GetCompiledMemoryStats
-    (134, get!(|program: Handle| program.params.memory_kinds.lend())), // Executable_ParameterMemoryKinds
-    (50, call!(abi::destroy::<Handle>)), // LoadedExecutable_Destroy
-    (51, get!(|program: Handle| Box::new(program.clone()))), // LoadedExecutable_GetExecutable
-    (52, get!(|program: Handle| Lent::from(&program.devices[..]))), // LoadedExecutable_AddressableDevices
-    (53, nothing_to_do),                 // LoadedExecutable_Delete
-    (54, get!(|_: Handle| false)),       // LoadedExecutable_IsDeleted
-    (55, call!(executable::execute)),    // LoadedExecutable_Execute
-    (117, get!(|program: Handle| executable::assignment(program))), // LoadedExecutable_GetDeviceAssignment
-    (130, get!(|program: Handle| executable::logical_ids(program))), // …_AddressableDeviceLogicalIds
+    (90, get!(|loaded: Handle| executable::result_elements(loaded))), // Executable_OutputElementTypes
+    (91, get!(|loaded: Handle| executable::result_dims(loaded))), // Executable_OutputDimensions
+    (96, get!(|loaded: Handle| executable::memory_use(&loaded.program))), // Executable_GetCompiledMemoryStats
+    (134, get!(|loaded: Handle| loaded.program.params.memory_kinds.lend())), // Executable_ParameterMemoryKinds
+    (50, call!(abi::destroy::<Handle>)),                                     // LoadedExecutable_Destroy
+    (51, get!(|loaded: Handle| Box::new(loaded.clone()))),                   // LoadedExecutable_GetExecutable
+    (52, get!(|loaded: Handle| Lent::from(&loaded.devices[..]))), // LoadedExecutable_AddressableDevices
+    (53, nothing_to_do),                                          // LoadedExecutable_Delete
+    (54, get!(|_: Handle| false)),                                // LoadedExecutable_IsDeleted
+    (55, call!(executable::execute)),                             // LoadedExecutable_Execute
+    (56, call!(executable::deserialize)),                         // Executable_DeserializeAndLoad
+    (117, get!(|loaded: Handle| executable::assignment(loaded))), // LoadedExecutable_GetDeviceAssignment
+    (130, get!(|loaded: Handle| executable::logical_ids(loaded))), // …_AddressableDeviceLogicalIds
 ];
 
 const BUFFERS: Section = &[
@@ -233,8 +234,8 @@ static SHARDINGS: Extension<Extension<(), 7>, 2> = Extension {
     kind: 19,
     next: Some(&LAYOUTS),
     functions: [
-        get!(|program: Handle| program.params.shardings.lend()), // Executable_ParameterShardings
-        get!(|program: Handle| program.results.shardings.lend()), // Executable_OutputShardings
+        get!(|loaded: Handle| loaded.program.params.shardings.lend()), // Executable_ParameterShardings
+        get!(|loaded: Handle| loaded.program.results.shardings.lend()), // Executable_OutputShardings
     ],
 };
 
@@ -243,12 +244,12 @@ static LAYOUTS: Extension<(), 7> = Extension {
     kind: 4,
     next: None,
     functions: [
-        nothing_to_do,                                                       // MemoryLayout_Destroy
-        get!(|layout: Layout| Serialized::from(layout.0.as_bytes())),        // MemoryLayout_Serialize
-        call!(layouts::default),                                             // Client_GetDefaultLayout
-        get!(|buffer: Buffer| Layout::of_rank(buffer.ty.rank())),            // Buffer_MemoryLayout
-        call!(layouts::default),                                             // Topology_GetDefaultLayout
-        get!(|program: Handle| Counted::from(&program.results.layouts[..])), // Executable_GetOutputLayouts
-        get!(|program: Handle| Counted::from(&program.params.layouts[..])),  // Executable_GetParameterLayouts
+        nothing_to_do,                                                             // MemoryLayout_Destroy
+        get!(|layout: Layout| Serialized::from(layout.0.as_bytes())),              // MemoryLayout_Serialize
+        call!(layouts::default),                                                   // Client_GetDefaultLayout
+        get!(|buffer: Buffer| Layout::of_rank(buffer.ty.rank())),                  // Buffer_MemoryLayout
+        call!(layouts::default), // Topology_GetDefaultLayout
+        get!(|loaded: Handle| Counted::from(&loaded.program.results.layouts[..])), // Executable_GetOutputLayouts
+        get!(|loaded: Handle| Counted::from(&loaded.program.params.layouts[..])), // Executable_GetParameterLayouts
     ],
 };

@@ -23,5 +23,6 @@ fn raise(error: xlift::Error) -> PyErr {
 fn native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     module.add("Error", module.py().get_type::<Error>())?;
+    module.add_function(wrap_pyfunction!(plugin::precompile, module)?)?;
     module.add_class::<program::Program>()
 }

@@ -1,4 +1,4 @@
-//! The entry point that JAX looks for, and the way back from its programs to Python functions.
+//! The entry points for JAX, and the way back from its programs to Python functions.
 #![allow(unsafe_code)]
 
 use pyo3::prelude::*;
@@ -14,8 +14,15 @@ extern "C" fn pjrt_api() -> &'static Api {
     xlift_pjrt::api()
 }
 
-fn find_callback(id: u64) -> Result<Callback> {
-    let function = in_python(|py| Ok(py.import("xlift._callbacks")?.call_method1("find", (id,))?.unbind()))?;
+/// Compiles a module, and returns what JAX must load to get it.
+#[pyfunction]
+pub fn precompile(py: Python, code: &[u8], options: &[u8]) -> PyResult<Vec<u8>> {
+    py.detach(|| xlift_pjrt::precompile(code, options)).map_err(crate::raise)
+}
+
+fn find_callback(id: u64, shardings: Vec<Vec<u8>>) -> Result<Callback> {
+    let function =
+        in_python(|py| Ok(py.import("xlift._callbacks")?.call_method1("find", (id, shardings))?.unbind()))?;
     Ok(Box::new(move |operands| {
         in_python(|py| to_tensors(py, function.call1(py, (to_arrays(py, operands),))?.extract(py)?))
     }))

@@ -12,8 +12,11 @@ import numpy as np
 import pytest
 from jax import lax
 from jax.experimental import io_callback
+from jax.experimental.custom_partitioning import custom_partitioning
 from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
+
+from xlift import _jax
 
 X = np.random.default_rng(0).normal(size=(8, 8)).astype(np.float32)
 SCALAR = jax.ShapeDtypeStruct((), np.float32)
@@ -34,6 +37,7 @@ PROGRAMS: dict[str, Callable[[Any], Any]] = {
     "scan": lambda x: lax.scan(lambda total, row: (total + row, total.max()), x[0], x),
     "random": lambda x: x + jax.random.normal(jax.random.key(1), x.shape),
     "sort": lambda x: (jnp.argsort(x), lax.top_k(x, 3), jnp.cumsum(x, 0)),
+    "special": lambda x: (lax.erf_inv(jnp.tanh(x) / 2), lax.lgamma(x), jnp.arcsinh(x)),
     "fft": jnp.fft.rfft2,
     "solve": lambda x: (
         jnp.linalg.solve(x, x[0]),
@@ -49,6 +53,26 @@ PROGRAMS: dict[str, Callable[[Any], Any]] = {
 }
 
 
+@pytest.fixture(params=["direct", "portable"])
+def either_route(request: pytest.FixtureRequest, monkeypatch: pytest.MonkeyPatch) -> None:
+    """Programs reach xlift in only one of its two ways."""
+    jax.devices()
+    jax.clear_caches()
+    if request.param == "portable":
+        monkeypatch.setattr(_jax.compiler, "backend_compile_and_load", _jax._compile_portably)
+    elif _jax.version <= _jax.NEWEST_KNOWN_JAXLIB:
+        monkeypatch.setattr(_jax, "_compile_portably", only_for_cpu(_jax._compile_portably))
+
+
+def only_for_cpu(function: Callable[..., Any]) -> Callable[..., Any]:
+    def checked(backend: Any, *args: Any) -> Any:
+        assert backend.platform == "cpu"
+        return function(backend, *args)
+
+    return checked
+
+
+@pytest.mark.usefixtures("either_route")
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_results_are_those_of_the_cpu_platform(name: str) -> None:
     function = jax.jit(PROGRAMS[name])
@@ -62,6 +86,7 @@ def test_arrays_come_back_as_they_went(dtype: Any) -> None:
     host = (X * 2).astype(np.int8).astype(dtype)
     for view in (host, host.T, host[::-2, 1:], host[:0], host[0, 0]):
         np.testing.assert_array_equal(np.asarray(jax.device_put(view)), view, strict=True)
+    np.testing.assert_array_equal(np.asarray(jax.jit(jnp.transpose)(host)), host.T, strict=True)
 
 
 def test_a_later_change_of_the_host_array_is_not_seen() -> None:
@@ -77,6 +102,29 @@ def test_a_donated_argument_is_deleted() -> None:
     assert donated.is_deleted()
 
 
+def addresses(array: Any) -> list[int]:
+    return [shard.data.unsafe_buffer_pointer() for shard in array.addressable_shards]
+
+
+@pytest.mark.parametrize("spec", [P(), P(None, ("x", "y"))])
+def test_a_donated_argument_is_updated_in_place(spec: P) -> None:
+    clear_row = jax.jit(lambda x, i: x.at[i].set(0), donate_argnums=0)
+    state = clear_row(jax.device_put(X, NamedSharding(mesh(), spec)), 0)
+    before = addresses(state)
+    state = clear_row(state, 1)
+    assert addresses(state) == before
+    np.testing.assert_array_equal(state, X * (np.arange(8) > 1)[:, None])
+    assert clear_row.lower(state, 0).compile().memory_analysis().alias_size_in_bytes > 0
+
+
+def test_donation_changes_nothing_that_can_still_be_read() -> None:
+    update = jax.jit(lambda x, i: (x.at[i].set(0), x.T * 2), donate_argnums=0)
+    state = jnp.asarray(X) * 1
+    copy = jax.device_put(state, jax.devices()[1])
+    assert_close(update(state, 7), (X * (np.arange(8) < 7)[:, None].astype(np.float32), X.T * 2))
+    np.testing.assert_array_equal(copy, X)
+
+
 def test_a_view_outlives_its_deleted_array() -> None:
     array = jnp.asarray(X) + 0
     view = np.asarray(array)
@@ -85,6 +133,7 @@ def test_a_view_outlives_its_deleted_array() -> None:
     np.testing.assert_array_equal(view, X)
 
 
+@pytest.mark.usefixtures("either_route")
 def test_shardings_propagate_and_are_reported() -> None:
     rows = jax.device_put(X, NamedSharding(mesh(), P("x", "y")))
     function = jax.jit(lambda x: (jnp.tanh(x), x.sum(1), x[:7]))
@@ -97,6 +146,7 @@ def test_shardings_propagate_and_are_reported() -> None:
     assert compiled.memory_analysis().argument_size_in_bytes == X.nbytes // 4
 
 
+@pytest.mark.usefixtures("either_route")
 def test_manual_collectives() -> None:
     summed = jax.shard_map(
         lambda x: lax.psum(x, "x"), mesh=mesh(), in_specs=P("x", "y"), out_specs=P(None, "y")
@@ -111,6 +161,7 @@ def test_threads_compile_and_call_at_once() -> None:
     assert sums == [1 + i % 16 for i in range(128)]
 
 
+@pytest.mark.usefixtures("either_route")
 def test_callbacks_keep_their_order_and_skip_branches_not_taken() -> None:
     seen: list[float] = []
 
@@ -130,6 +181,42 @@ def test_every_device_prints(capsys: pytest.CaptureFixture[str]) -> None:
     jax.pmap(lambda x: jax.debug.print("got {}", x))(np.arange(4))
     jax.effects_barrier()
     assert sorted(capsys.readouterr().out.splitlines()) == [f"got {i}" for i in range(4)]
+
+
+def test_a_partitioned_print_sees_each_tile(capsys: pytest.CaptureFixture[str]) -> None:
+    rows = jax.device_put(np.arange(4), NamedSharding(mesh(), P("x")))
+    jax.jit(lambda x: jax.debug.print("{}", x + 1, partitioned=True))(rows)
+    jax.effects_barrier()
+    assert sorted(capsys.readouterr().out.splitlines()) == ["[1 2]", "[1 2]", "[3 4]", "[3 4]"]
+
+
+def test_the_sharding_of_an_intermediate_can_be_inspected() -> None:
+    seen: list[Any] = []
+    function = jax.jit(lambda x: jax.debug.inspect_array_sharding(x.T, callback=seen.append))
+    function(jax.device_put(X, NamedSharding(mesh(), P("x"))))
+    (sharding,) = seen
+    assert sharding.is_equivalent_to(NamedSharding(mesh(), P(None, "x")), 2)
+
+
+def test_a_custom_partitioning_gives_its_function() -> None:
+    function = custom_partitioning(lambda x: jnp.cumsum(x, 1))
+    function.def_partition(partition=None, sharding_rule="i j -> i j")
+    assert_close(jax.jit(function)(jax.device_put(X, NamedSharding(mesh(), P("x")))), X.cumsum(1))
+
+
+def test_the_cpu_branch_is_the_last_resort() -> None:
+    def choose(*platforms: str) -> str:
+        branches = {name: lambda i=i: i for i, name in enumerate(platforms)}
+        return platforms[jax.jit(lambda: lax.platform_dependent(**branches))()]
+
+    assert choose("tpu", "cpu") == "cpu"
+    assert choose("cpu", "default") == "default"
+    assert choose("cpu", "xlift") == "xlift"
+
+
+def test_a_foreign_function_is_refused_by_name() -> None:
+    with pytest.raises(jax.errors.JaxRuntimeError, match=r'(?s)@my_kernel.*jax\.devices\("cpu"\)'):
+        jax.ffi.ffi_call("my_kernel", SCALAR)(1.0)
 
 
 def test_an_exception_keeps_its_name_and_text() -> None:

@@ -141,7 +141,8 @@ fn library_call(site: &Site<'_, '_, '_>, target: &str, shapes: &[Value]) -> Resu
         let help = if target.contains("callback") {
             "a Python callback runs only inside JAX: remove it, or run the function with JAX_PLATFORMS=xlift,cpu"
         } else {
-            "export the program for the CPU platform, with no foreign functions"
+            "export the program for the CPU platform, with no foreign functions; in JAX, call one on arrays that are \
+             on jax.devices(\"cpu\")"
         };
         Error::new(format!("the custom call @{} is not supported", target.escape_debug())).help(help)
     })?;

@@ -22,6 +22,7 @@ class Callback:
     ) -> None:
         """`results` has the shape and the element type of each array that `function` must return."""
         self.function, self.results, self.number = function, results, next(_numbers)
+        self.on_partitioning: Callable[[Sequence[bytes]], None] = lambda _: None
         _living[self.number] = self
 
     def __call__(self, operands: Sequence[_arrays.Packed]) -> list[_arrays.Packed]:
@@ -39,5 +40,9 @@ class Callback:
         return [_arrays.pack(array) for array in returned]
 
 
-def find(number: int) -> Callback:
-    return _living[number]
+def find(number: int, shardings: Sequence[bytes]) -> Callback:
+    """Called as a program compiles. If that is sharded, there is an encoded `OpSharding` for each operand."""
+    callback = _living[number]
+    if shardings:
+        callback.on_partitioning(shardings)
+    return callback
