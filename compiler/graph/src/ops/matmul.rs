@@ -143,22 +143,27 @@ fn contract(c: &Call<'_>, x: Operand, y: Operand, output: &[Label], dtype: DType
     let (x, y) = (x.unstretched(c, &y)?, y.unstretched(c, &x)?);
     let x = x.keeping(c, &[output, &y.labels].concat())?;
     let y = y.keeping(c, &[output, &x.labels].concat())?;
+    let (dims, labels) = labelled_dot(&x.labels, &y.labels, output);
+    let value = c.op(Op::Dot { dims: dims.into(), dtype }, &[x.value, y.value])?;
+    arrange(c, Operand { value, labels }, output)
+}
+
+/// The dot of operands with these labels, which sums over the shared ones that `output` lacks, and its result's labels.
+pub(crate) fn labelled_dot<L: Copy + PartialEq>(lhs: &[L], rhs: &[L], output: &[L]) -> (DotDims, Vec<L>) {
     let (mut dims, mut labels) = (DotDims::default(), Vec::new());
-    for (left, &label) in x.labels.iter().enumerate() {
-        let Some(right) = y.position(label) else { continue };
-        if output.contains(&label) {
+    for (left, label) in lhs.iter().enumerate() {
+        let Some(right) = rhs.iter().position(|other| other == label) else { continue };
+        if output.contains(label) {
             dims.lhs_batch.push(left);
             dims.rhs_batch.push(right);
-            labels.push(label);
+            labels.push(*label);
         } else {
             dims.lhs_contracting.push(left);
             dims.rhs_contracting.push(right);
         }
     }
-    labels.extend(x.labels.iter().filter(|label| !y.labels.contains(label)));
-    labels.extend(y.labels.iter().filter(|label| !x.labels.contains(label)));
-    let value = c.op(Op::Dot { dims: dims.into(), dtype }, &[x.value, y.value])?;
-    arrange(c, Operand { value, labels }, output)
+    labels.extend(lhs.iter().chain(rhs).filter(|label| lhs.contains(label) != rhs.contains(label)));
+    (dims, labels)
 }
 
 fn arrange(c: &Call<'_>, x: Operand, output: &[Label]) -> Result<Value> {

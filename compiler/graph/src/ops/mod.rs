@@ -22,6 +22,7 @@ mod slicing;
 mod variables;
 mod xla;
 
+pub(crate) use self::matmul::labelled_dot;
 use std::sync::LazyLock;
 
 use itertools::Itertools;

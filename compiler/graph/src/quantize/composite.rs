@@ -1,11 +1,11 @@
 //! Builds the function that computes one spot with int8 weights.
 
-use itertools::Itertools;
 use prost::Message;
 use rustc_hash::FxHashMap;
 use xlift_hlo::DType::{F32, I8, I32};
-use xlift_hlo::{Dims, Result, Tensor, Type, bail, ensure};
+use xlift_hlo::{Dims, Result, Tensor, Type, bail};
 
+use super::activations::Operand;
 use super::body::{Body, Typed};
 use super::dot::Dot;
 use super::spots::{Kind, Spot};
@@ -13,9 +13,6 @@ use super::weights::Weights;
 use super::{Mode, Settings};
 use crate::format::proto;
 use crate::{Attr, Attrs, Graph, Node, Output};
-
-/// Keeps an input that is always zero from being divided by zero.
-const SMALLEST_SCALE: f32 = 1e-30;
 
 /// The function, and an unnamed node that calls it. The weights are passed in, and are added to `graph`
 /// unless they are `stored` there already.
@@ -35,12 +32,7 @@ pub(super) fn build(
         (Mode::Static, None) => bail!("static quantization needs the range of its input"),
         (Mode::Static, Some(range)) if !weights.may_overflow => Ok(body.by_range(x, range, &weights)),
         (Mode::Dynamic, _) if !weights.may_overflow => Ok(body.by_own_range(x, &weights)),
-        _ => Ok(Operand {
-            x,
-            zero_point: body.number(F32, 0.0),
-            correction: None,
-            scales: body.scales(&weights, 1.0),
-        }),
+        _ => Ok(body.as_floats(x, &weights)),
     };
     let result = match &spot.kind {
         Kind::Gather { axis } => Ok(body.gather(x, w, *axis, &weights)),
@@ -73,81 +65,9 @@ pub(super) fn build(
     Ok((body.finish(&spot.function, y), call))
 }
 
-/// Activations as a product takes them, and what turns its result into real values.
-struct Operand {
-    x: Typed,
-    /// A float.
-    zero_point: Typed,
-    /// What the zero point adds to each channel of an integer product.
-    correction: Option<Typed>,
-    scales: Typed,
-}
-
 impl Body {
-    fn scales(&self, weights: &Weights, factor: f32) -> Typed {
-        self.constant(Tensor::from_fn(Type::new(F32, &weights.channel_shape), |i| weights.scales[i] * factor))
-    }
-
-    fn sums(&self, weights: &Weights, factor: i32) -> Typed {
-        self.ints(&weights.channel_shape, weights.sums.iter().map(|sum| sum.wrapping_mul(factor)))
-    }
-
-    fn quantize(&self, x: Typed, inverse_scale: Typed, zero_point: Typed) -> Typed {
-        let shifted = self.op("AddV2", &[self.op("Mul", &[x, inverse_scale]), zero_point]);
-        let capped = self.op("Minimum", &[shifted, self.number(F32, 127.0)]);
-        self.cast(self.op("Round", &[self.op("Maximum", &[capped, self.number(F32, -128.0)])]), I8)
-    }
-
-    fn dequantize(&self, product: Typed, input: &Operand) -> Typed {
-        let corrected =
-            input.correction.map(|correction| self.cast(self.op("Sub", &[product, correction]), F32));
-        self.op("Mul", &[corrected.unwrap_or(product), input.scales])
-    }
-
-    /// Quantizes by a known range, so that the correction and the scales are constants.
-    fn by_range(&self, x: Typed, range: [f32; 2], weights: &Weights) -> Operand {
-        let [low, high] = [range[0].min(0.0), range[1].max(0.0)];
-        let scale = (high / 255.0 - low / 255.0).max(SMALLEST_SCALE);
-        let zero = (-128.0 - low / scale).round_ties_even();
-        let zero_point = self.number(F32, zero);
-        Operand {
-            x: self.quantize(x, self.number(F32, scale.recip()), zero_point),
-            zero_point,
-            correction: Some(self.sums(weights, zero as i32)),
-            scales: self.scales(weights, scale),
-        }
-    }
-
-    fn by_own_range(&self, x: Typed, weights: &Weights) -> Operand {
-        let [scale, zero_point] = self.measure(x);
-        Operand {
-            x: self.quantize(x, self.op("Reciprocal", &[scale]), zero_point),
-            zero_point,
-            correction: Some(self.op("Mul", &[self.sums(weights, 1), self.cast(zero_point, I32)])),
-            scales: self.op("Mul", &[self.scales(weights, 1.0), scale]),
-        }
-    }
-
-    /// The scale and the zero point of a tensor's own range, widened to hold zero.
-    fn measure(&self, x: Typed) -> [Typed; 2] {
-        let flat = self.op("Reshape", &[x, self.ints(&[1], [-1])]);
-        let end = |reduce, widen| {
-            self.op(widen, &[self.op(reduce, &[flat, self.number(I32, 0.0)]), self.number(F32, 0.0)])
-        };
-        let (low, high) = (end("Min", "Minimum"), end("Max", "Maximum"));
-        let step = self.op("RealDiv", &[self.op("Sub", &[high, low]), self.number(F32, 255.0)]);
-        let scale = self.op("Maximum", &[step, self.number(F32, SMALLEST_SCALE)]);
-        [
-            scale,
-            self.op(
-                "Round",
-                &[self.op("Sub", &[self.number(F32, -128.0), self.op("RealDiv", &[low, scale])])],
-            ),
-        ]
-    }
-
     /// An `XlaDotV2` or `XlaConvV2`, which sums int8 products as int32.
-    fn product(&self, op: &str, inputs: &[Typed], numbers: &impl Message) -> Typed {
+    pub(super) fn product(&self, op: &str, inputs: &[Typed], numbers: &impl Message) -> Typed {
         let dtype = if inputs[0].1 == I8 { I32 } else { F32 };
         let attrs = Attrs::from([
             ("LhsT", inputs[0].1.into()),
@@ -201,82 +121,5 @@ impl Body {
             let shape = [self.sizes(x, number(0), leading), self.sizes(y, number(1), number(-1))];
             self.op("Reshape", &[y, self.concatenate(shape)])
         }))
-    }
-
-    /// Pads with the zero point, which stands for zero, so that one correction holds at the borders too.
-    fn convolve(
-        &self,
-        mut x: Typed,
-        w: Typed,
-        zero_point: Typed,
-        spot: &Spot,
-        attrs: &Attrs,
-    ) -> Result<Typed> {
-        let (kernel, one) = (spot.weights.dims(), self.ints(&[1], [1]));
-        let (rank, n) = (kernel.len(), kernel.len() - 2);
-        let (strides, dilations) =
-            (attrs.require::<Vec<usize>>("strides")?, attrs.or("dilations", vec![1_usize; rank])?);
-        ensure!(strides.len() == rank && dilations.len() == rank, "it needs {rank} strides and dilations");
-        let reaches = (0..rank)
-            .map(|d| if (1..=n).contains(&d) { (kernel[d - 1] - 1) * dilations[d] } else { 0 })
-            .collect_vec();
-        let padding = match attrs.require("padding")? {
-            "SAME" if reaches.iter().any(|&reach| reach > 0) => {
-                let sizes = self.sizes(x, self.ints(&[1], [0]), self.ints(&[1], [-1]));
-                let beyond = self.op(
-                    "FloorMod",
-                    &[self.op("Sub", &[sizes, one]), self.ints(&[rank], strides.iter().copied())],
-                );
-                let total = self.op(
-                    "Maximum",
-                    &[self.op("Sub", &[self.ints(&[rank], reaches), beyond]), self.number(I32, 0.0)],
-                );
-                let before = self.op("FloorDiv", &[total, self.number(I32, 2.0)]);
-                let ends = [before, self.op("Sub", &[total, before])];
-                Some(self.with(
-                    "Pack",
-                    &ends,
-                    [("T", I32.into()), ("N", 2_i64.into()), ("axis", 1_i64.into())],
-                    I32,
-                ))
-            }
-            "EXPLICIT" => match attrs.require::<Vec<usize>>("explicit_paddings")? {
-                amounts if amounts.len() == 2 * rank => Some(self.ints(&[rank, 2], amounts)),
-                _ => bail!("it needs two explicit paddings for each dimension"),
-            },
-            _ => None,
-        };
-        x = padding.iter().fold(x, |x, &padding| self.op("PadV2", &[x, padding, self.cast(zero_point, x.1)]));
-        let groups = match spot.kind {
-            Kind::Convolution { groups: Some(groups) } => self.ints(&[], [groups]),
-            _ => {
-                let channels = self
-                    .op("Reshape", &[self.sizes(x, self.ints(&[1], [rank - 1]), one), self.ints(&[0], [0])]);
-                self.op("FloorDiv", &[channels, self.ints(&[], [kernel[n]])])
-            }
-        };
-        let (spatial, last) = ((1..=n as u32).collect_vec(), rank as u32 - 1);
-        let numbers = proto::ConvolutionDimensions {
-            input_batch: 0,
-            input_feature: last,
-            input_spatial: spatial.clone(),
-            kernel_input_feature: last - 1,
-            kernel_output_feature: last,
-            kernel_spatial: (0..n as u32).collect(),
-            output_batch: 0,
-            output_feature: last,
-            output_spatial: spatial,
-        };
-        let inner = |steps: &[usize]| self.ints(&[n], steps[1..=n].iter().copied());
-        let inputs = [
-            x,
-            w,
-            inner(&strides),
-            self.ints(&[n, 2], vec![0; 2 * n]),
-            inner(&vec![1; rank]),
-            inner(&dilations),
-            groups,
-        ];
-        Ok(self.product("XlaConvV2", &inputs, &numbers))
     }
 }

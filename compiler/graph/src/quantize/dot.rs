@@ -4,6 +4,7 @@ use itertools::Itertools;
 use xlift_hlo::{Dims, DotDims};
 
 use crate::Node;
+use crate::ops::labelled_dot;
 
 /// The label for what an ellipsis covers, once that is flattened into one dimension.
 const LEADING: char = '.';
@@ -67,21 +68,9 @@ impl Dot {
         if !terms.iter().all(is_plain) || weights.len() != shape.len() {
             return None;
         }
-        let (mut dims, mut labels) = (DotDims::default(), String::new());
-        for (left, label) in input.char_indices() {
-            let Some(right) = weights.find(label) else { continue };
-            if result.contains(label) {
-                dims.lhs_batch.push(left);
-                dims.rhs_batch.push(right);
-                labels.push(label);
-            } else {
-                dims.lhs_contracting.push(left);
-                dims.rhs_contracting.push(right);
-            }
-        }
-        let is_free = |label: &char| input.contains(*label) != weights.contains(*label);
-        labels.extend(input.chars().chain(weights.chars()).filter(is_free));
-        let order: Vec<_> = result.chars().map(|label| labels.find(label)).collect::<Option<_>>()?;
+        let (dims, labels) = labelled_dot(input.as_bytes(), weights.as_bytes(), result.as_bytes());
+        let order: Vec<_> =
+            result.bytes().map(|label| labels.iter().position(|&own| own == label)).collect::<Option<_>>()?;
         let is_dot = order.len() == labels.len() && !dims.lhs_contracting.is_empty();
         is_dot.then(|| Self {
             dims,

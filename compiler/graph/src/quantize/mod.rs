@@ -4,8 +4,10 @@
 //! composite function that takes and gives floats. A real value is scale × (q − zero point). Weights are
 //! symmetric, so an integer product needs just one correction: the input's zero point times each channel's sum.
 
+mod activations;
 mod body;
 mod composite;
+mod convolution;
 mod dot;
 mod freeze;
 mod spots;
