@@ -9,6 +9,8 @@ pub struct Target {
     pub registers: usize,
     /// Whether a fused multiply-add is one instruction.
     pub fma: bool,
+    /// Whether the core runs each vector instruction as two halves, and has one integer multiplier for them.
+    pub splits_vectors: bool,
     /// Data cache sizes in bytes. The first two belong to one core.
     pub l1: usize,
     pub l2: usize,

@@ -8,8 +8,15 @@ use xlift_passes::plan::{Loop, Packing, Plan, Run, Step};
 use xlift_passes::{Kernel, Target};
 use xlift_tests::run_compiled;
 
-const TARGET: Target =
-    Target { vector_bytes: 32, registers: 16, fma: true, l1: 32 << 10, l2: 512 << 10, l3: 8 << 20 };
+const TARGET: Target = Target {
+    vector_bytes: 32,
+    registers: 16,
+    fma: true,
+    splits_vectors: false,
+    l1: 32 << 10,
+    l2: 512 << 10,
+    l3: 8 << 20,
+};
 
 #[track_caller]
 fn check<const N: usize, R: AsRef<[Value]>>(

@@ -65,6 +65,25 @@ impl Nest<'_> {
         }
     }
 
+    /// Conversions from integers wait for one unit of the core, so every fourth vector goes another way.
+    pub(super) fn widens_by_adding(&self, operand: usize, turn: usize) -> bool {
+        turn % 4 == 3 && self.layout.dtypes[operand].is_integer() && self.layout.sum == DType::F32
+    }
+
+    /// Loads narrow integers as floats. Between 2²³ and 2²⁴, adding to the bits of a float adds to its value.
+    pub(super) fn load_by_adding(
+        &self,
+        operand: usize,
+        address: Value,
+        stride: isize,
+        lanes: usize,
+    ) -> Value {
+        const MIDDLE: f32 = (3 << 22) as f32;
+        let b = self.b;
+        let integers = load_strided(b, self.layout.dtypes[operand], address, stride, lanes);
+        b.sub(b.bitcast(b.add(integers, MIDDLE.to_bits()), Elem::F32), f64::from(MIDDLE))
+    }
+
     /// The first `count` lanes from one load, and zeros after them.
     pub(super) fn load_contiguous(
         &self,

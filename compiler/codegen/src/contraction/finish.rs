@@ -45,7 +45,7 @@ impl Nest<'_> {
         let sums = b.sub(self.sums(block, rows), b.mul(first, ty.bytes()));
         let finish = |row: Value, vector: Value| {
             let at = |tensor: usize| {
-                let row = b.add(block.pointers[tensor], self.offset(&self.layout.rows, row, tensor));
+                let row = b.add(block.pointers[tensor], self.row_offset(row, tensor));
                 b.add(row, self.vector_offset(vector, tensor))
             };
             let sums = b.index(sums, b.sub(row, rows.start), self.scratch.sums_row);

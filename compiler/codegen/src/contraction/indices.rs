@@ -1,5 +1,7 @@
 //! From the numbers of rows, panels and depth blocks to byte offsets in each tensor.
 
+use std::cmp::Ordering;
+
 use xlift_passes::contraction::{Axis, Cut, LHS, RHS, WorkUnit, count};
 
 use super::Nest;
@@ -39,6 +41,8 @@ impl Span {
 #[derive(Clone, Copy)]
 pub(super) struct DepthLoop {
     pub trips: Value,
+    /// The range of trips that a tile needs. The others add only zeros.
+    pub live: [Value; 2],
     /// Bounds on `trips` over all blocks.
     pub least: usize,
     pub most: usize,
@@ -48,11 +52,20 @@ pub(super) struct DepthLoop {
     pub packed: usize,
 }
 
+#[derive(Clone)]
 pub(super) struct DepthBlock {
     pub index: Value,
     /// The byte offset of the first step in each operand.
     pub start: [Value; 2],
+    /// The position of the first step along each axis of the depth.
+    pub origin: Vec<Value>,
     pub loops: Vec<DepthLoop>,
+}
+
+impl DepthBlock {
+    pub fn steps(&self, b: &Builder) -> Value {
+        b.mul(self.loops[0].trips, self.loops[0].packed)
+    }
 }
 
 impl Nest<'_> {
@@ -91,18 +104,22 @@ impl Nest<'_> {
         offset
     }
 
+    pub(super) fn row_offset(&self, row: Value, tensor: usize) -> Value {
+        self.offset(&self.layout.rows, self.place(row), tensor)
+    }
+
     /// The offset of each row of a tile.
     pub(super) fn row_offsets(&self, strip: Span, tensor: usize) -> Vec<Value> {
         let (b, rows, height) = (self.b, &self.layout.rows, self.schedule.tile_rows);
         let is_full = count(rows).is_multiple_of(height)
             && !matches!(self.kernel.unit, WorkUnit::Rows(each) if !each.is_multiple_of(height));
         let offset = |row: usize| match rows.last() {
-            Some(inner) if is_full && inner.size.is_multiple_of(height) => {
+            Some(inner) if is_full && inner.size.is_multiple_of(height) && self.kernel.margins.is_none() => {
                 let step = self.bytes(tensor, inner.strides[tensor]);
-                b.add(self.offset(rows, strip.start, tensor), row as isize * step)
+                b.add(self.row_offset(strip.start, tensor), row as isize * step)
             }
-            _ if is_full || row == 0 => self.offset(rows, b.add(strip.start, row), tensor),
-            _ => self.offset(rows, b.min(b.add(strip.start, row), b.sub(strip.end, 1)), tensor),
+            _ if is_full || row == 0 => self.row_offset(b.add(strip.start, row), tensor),
+            _ => self.row_offset(b.min(b.add(strip.start, row), b.sub(strip.end, 1)), tensor),
         };
         (0..height).map(offset).collect()
     }
@@ -152,6 +169,7 @@ impl Nest<'_> {
         });
         let whole = |(i, axis): (usize, &Axis)| DepthLoop {
             trips: b.i64(axis.size),
+            live: [b.i64(0), b.i64(axis.size)],
             least: axis.size,
             most: axis.size,
             strides: [axis.strides[LHS], axis.strides[RHS]],
@@ -159,7 +177,15 @@ impl Nest<'_> {
         };
         let mut loops: Vec<_> = inner.iter().enumerate().map(whole).collect();
         let trips = if longer > 0 { b.sub(least, b.lt(part, longer)) } else { b.i64(least) };
-        loops[0] = DepthLoop { trips, least, most: least + longer.min(1), ..loops[0] };
-        DepthBlock { index, start, loops }
+        loops[0] =
+            DepthLoop { trips, live: [b.i64(0), trips], least, most: least + longer.min(1), ..loops[0] };
+        let coordinate = |i: usize| match i.cmp(&axis) {
+            Ordering::Less => {
+                self.divide(b.udiv(position, count(&outer[i + 1..])), count(&outer[..i]), outer[i].size).1
+            }
+            Ordering::Equal => boundary(part),
+            Ordering::Greater => b.i64(0),
+        };
+        DepthBlock { index, start, origin: (0..self.layout.depth.len()).map(coordinate).collect(), loops }
     }
 }

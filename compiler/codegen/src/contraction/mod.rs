@@ -9,22 +9,24 @@
 mod access;
 mod finish;
 mod indices;
+mod margins;
 mod pack;
 mod prefetch;
 #[cfg(test)]
 mod tests;
 mod tile;
+mod winograd;
 
 use xlift_passes::contraction::{Contraction, Layout, OUT, Schedule, Scratch, WorkUnit, count};
 
 use self::indices::{DepthBlock, Span};
 use self::pack::Source;
 use crate::kernel::KernelCall;
-use crate::kir::{Builder, Value};
+use crate::kir::{Builder, Unit, Value};
 
-pub fn emit(kernel: &Contraction, call: &KernelCall, b: &Builder) {
+pub fn emit(kernel: &Contraction, call: &KernelCall, b: &Builder, unit: &Unit) {
     let Contraction { layout, schedule, .. } = kernel;
-    let nest = Nest { b, kernel, layout, schedule, scratch: kernel.scratch(), memory: call.scratch };
+    let nest = Nest { b, unit, kernel, layout, schedule, scratch: kernel.scratch(), memory: call.scratch };
     let mut pointers = call.pointers.clone();
     pointers[OUT..].rotate_right(1);
     if let Some(border) = &kernel.border {
@@ -36,6 +38,7 @@ pub fn emit(kernel: &Contraction, call: &KernelCall, b: &Builder) {
 
 struct Nest<'a> {
     b: &'a Builder,
+    unit: &'a Unit,
     kernel: &'a Contraction,
     layout: &'a Layout,
     schedule: &'a Schedule,
@@ -121,7 +124,7 @@ impl Nest<'_> {
                 self.pack_panels(block, &depth);
             }
             self.each_span(block.rows, schedule.tile_rows, |strip| {
-                let lhs = self.strip_source(block, &depth, strip);
+                let (lhs, depth) = (self.strip_source(block, &depth, strip), self.live_part(&depth, strip));
                 b.each(block.panels.start, block.panels.end, 1, |panel| {
                     self.multiply(block, &depth, strip, &lhs, panel)
                 });

@@ -28,16 +28,24 @@ impl Nest<'_> {
             .position(contiguous)
             .filter(|_| lanes > 1 && !self.layout.is_contiguous(RHS, stride))
         {
-            // Steps go outside, so that the operand is read along its rows.
-            None => self.each_step(&loops, RHS, [operand, b.i64(0)], step, &|[from, to]| {
-                b.each(block.panels.start, block.panels.end, 1, |panel| {
+            None => {
+                let each_panel = |body: &dyn Fn(Value)| b.each(block.panels.start, block.panels.end, 1, body);
+                let each_step =
+                    |body: &dyn Fn([Value; 2])| self.each_step(&loops, RHS, [operand, b.i64(0)], step, body);
+                let copy = |panel: Value, [from, to]: [Value; 2]| {
                     let to = b.add(self.packed_panel(block, panel), to);
                     for (i, offset) in self.panel_offsets(panel, RHS).into_iter().enumerate() {
                         let vector = self.load_operand(RHS, b.add(from, offset), stride, lanes);
                         b.store(b.add(to, i * vector_bytes), vector);
                     }
-                });
-            }),
+                };
+                // The operand is read in its own order.
+                if self.layout.has_close_steps() {
+                    each_panel(&|panel| each_step(&|ends| copy(panel, ends)));
+                } else {
+                    each_step(&|ends| each_panel(&|panel| copy(panel, ends)));
+                }
+            }
             Some(position) => {
                 let mut outer = loops;
                 let along = outer.remove(position);
@@ -55,6 +63,11 @@ impl Nest<'_> {
                     });
                 });
             }
+        }
+        if self.schedule.winograd {
+            b.each(block.panels.start, block.panels.end, 1, |panel| {
+                self.add_column_terms(depth, &self.panel_source(block, depth, panel));
+            });
         }
     }
 
@@ -101,8 +114,7 @@ impl Nest<'_> {
         match packing {
             StripPacking::AlongRows => {
                 let first = b.min(strip.start, count(&self.layout.rows) - MAX_TILE_ROWS);
-                let (from, step) =
-                    (b.add(operand, self.offset(&self.layout.rows, first, LHS)), MAX_TILE_ROWS * word);
+                let (from, step) = (b.add(operand, self.row_offset(first, LHS)), MAX_TILE_ROWS * word);
                 self.each_step(&loops, LHS, [from, packed], step, &|[from, to]| {
                     // The strips that follow lie beside this one.
                     b.prefetch(b.add(from, CACHE_LINE));
@@ -120,7 +132,7 @@ impl Nest<'_> {
                     .find(|&lanes| lanes <= along.least)
                     .unwrap_or(1);
                 b.each(strip.start, strip.end, 1, |row| {
-                    let from = b.add(operand, self.offset(&self.layout.rows, row, LHS));
+                    let from = b.add(operand, self.row_offset(row, LHS));
                     let to = b.index(packed, b.sub(row, strip.start), self.scratch.strip_row);
                     self.each_step(&loops, LHS, [from, to], word, &|ends| {
                         self.each_vector(along, LHS, lanes, ends, word, |[from, to]| {
@@ -131,12 +143,16 @@ impl Nest<'_> {
                         });
                     });
                 });
-                Source { starts: rows(packed, self.scratch.strip_row), packed: Some(word) }
+                let source = Source { starts: rows(packed, self.scratch.strip_row), packed: Some(word) };
+                if self.schedule.winograd {
+                    self.add_row_terms(depth, strip, &source);
+                }
+                source
             }
         }
     }
 
-    fn panel_step(&self) -> usize {
+    pub(super) fn panel_step(&self) -> usize {
         self.schedule.tile_vectors * self.schedule.lanes * self.layout.sum.bytes()
     }
 

@@ -78,7 +78,12 @@ fn run(kernel: &Contraction, claim: &Claim, values: &ValueMap<Option<Tensor>>, i
     let unit = Unit::new();
     let function = unit.function(&kernel.name(), &[Ty::I64; 4], None, |b, args| {
         let pointers = (0..pointers.len()).map(|i| b.load(Ty::I64, b.index(args[0], i, 8))).collect();
-        contraction::emit(kernel, &KernelCall { pointers, lo: args[1], hi: args[2], scratch: args[3] }, b);
+        contraction::emit(
+            kernel,
+            &KernelCall { pointers, lo: args[1], hi: args[2], scratch: args[3] },
+            b,
+            &unit,
+        );
     });
     let jit = Jit::compile(unit, isa).unwrap();
     let mut hi = work.units;
@@ -95,7 +100,8 @@ fn run(kernel: &Contraction, claim: &Claim, values: &ValueMap<Option<Tensor>>, i
 }
 
 fn same(a: &Tensor, b: &Tensor) -> bool {
-    a.ty() == b.ty() && a.numbers().zip(b.numbers()).all(|(x, y)| x.to_f64() == y.to_f64())
+    let is_same = |x: f64, y: f64| x == y || (x.is_nan() && y.is_nan());
+    a.ty() == b.ty() && a.numbers().zip(b.numbers()).all(|(x, y)| is_same(x.to_f64(), y.to_f64()))
 }
 
 /// Checks `prepare` and every kernel on one instruction set, and returns the kernels.
@@ -114,7 +120,7 @@ fn check(dice: &mut Dice, build: impl FnOnce(&Builder, &mut Dice) -> Result<Valu
     let isa = &isas[dice.below(2 * isas.len()).saturating_sub(isas.len())];
     // Tiny caches make small products take several blocks.
     let tiny = Target { l1: 2 << 10, l2: 4 << 10, l3: 8 << 10, ..isa.target() };
-    let target = dice.pick(&[isa.target(), tiny]);
+    let target = Target { splits_vectors: dice.below(2) == 0, ..dice.pick(&[isa.target(), tiny]) };
     let fixed = dice.below(4);
     let is_fixed = |value| {
         let is_operand =
@@ -331,6 +337,61 @@ fn convolutions() {
         let sizes = dice.pick::<&[usize]>(&[&[37], &[7, 10], &[9, 8], &[7, 7, 7]]);
         convolution(b, dice, if sizes.len() == 3 { inputs.min(3) } else { inputs }, sizes)
     });
+}
+
+#[test]
+fn products_of_bytes_are_exact_with_half_the_multiplications() {
+    let is_halved = |seed: &u64| {
+        let kernels = check(&mut Dice(*seed), |b, dice| {
+            let [rows, depth, columns] = [[25, 36], [70, 146], [43, 64]].map(|sizes| dice.pick(&sizes));
+            let [lhs, rhs] = [[rows, depth], [depth, columns]]
+                .map(|dims| b.param(Type::new(dice.pick(&[DType::I8, DType::U8]), &dims)));
+            b.op(Op::Dot { dims: DotDims::contracting(1, 0).into(), dtype: DType::I32 }, &[lhs, rhs])
+        });
+        kernels[0].schedule.winograd
+    };
+    assert!((0..12).filter(is_halved).count() >= 3);
+}
+
+/// A convolution of images that have their channels last and a border of `fill`, with constant weights.
+fn padded_convolution(b: &Builder, dice: &mut Dice, fill: i64, last_weight: f64) -> Result<Value> {
+    let sizes = [(); 2].map(|()| dice.pick(&[6, 7, 9, 13]));
+    let (inputs, outputs) = (dice.pick(&[16, 17]), dice.pick(&[8, 16]));
+    let x = b.param(Type::new(DType::F32, &[dice.pick(&[1, 2]), sizes[0], sizes[1], inputs]));
+    let mut pad = || PadDim { low: dice.pick(&[0, 1, 1, 2]), high: dice.pick(&[0, 1, 1, 3]), interior: 0 };
+    let x = b.pad(x, b.scalar_like(x, fill), [PadDim::default(), pad(), pad(), PadDim::default()])?;
+    let window = [(); 2].map(|()| WindowDim {
+        size: dice.pick(&[2, 3, 3]),
+        stride: dice.pick(&[1, 1, 1, 2]),
+        dilation: dice.pick(&[1, 1, 1, 2]),
+        ..WindowDim::UNIT
+    });
+    let ty = Type::new(DType::F32, &[window[0].size, window[1].size, inputs, outputs]);
+    let weight = |i| if i + 1 == ty.count() { last_weight } else { dice.below(7) as f64 - 3.0 };
+    let weights = b.constant(Tensor::from_fn(ty.clone(), weight));
+    let layout =
+        |batch, feature, spatial: [usize; 2]| ConvLayout { batch, feature, spatial: spatial[..].into() };
+    let dims = ConvDims {
+        input: layout(0, 3, [1, 2]),
+        kernel: layout(3, 2, [0, 1]),
+        output: layout(0, 3, [1, 2]),
+        window: window.into(),
+        feature_groups: 1,
+        batch_groups: 1,
+    };
+    epilogue(b, dice, b.op(Op::Convolution { dims: dims.into(), dtype: DType::F32 }, &[x, weights])?)
+}
+
+#[test]
+fn padding_is_skipped_only_if_it_is_zero_and_the_weights_are_finite() {
+    let skipping = |seeds: u64, fill: i64, last_weight: f64| {
+        let kernels = (0..seeds).flat_map(|seed| {
+            check(&mut Dice(seed), |b, dice| padded_convolution(b, dice, fill, last_weight))
+        });
+        kernels.filter(|kernel| kernel.margins.is_some()).count()
+    };
+    assert!(skipping(40, 0, 1.0) >= 15);
+    assert_eq!([skipping(6, 1, 1.0), skipping(6, 0, f64::INFINITY)], [0, 0]);
 }
 
 #[test]

@@ -30,6 +30,7 @@ impl Nest<'_> {
         ahead: Option<Lookahead>,
     ) -> Vec<Value> {
         match self.schedule.form {
+            _ if self.schedule.winograd => self.winograd_tile(depth, sources, ahead),
             Form::Outer | Form::Lanewise => self.outer_tile(depth, sources, panel, ahead),
             Form::Inner => self.inner_tile(depth, sources),
         }
@@ -47,8 +48,11 @@ impl Nest<'_> {
         let size = schedule.tile_rows * width;
         let lhs_columns =
             if schedule.form == Form::Lanewise { self.panel_offsets(panel, LHS) } else { Vec::new() };
-        let load = |operand: usize, address: Value| match sources[operand].packed {
+        let load = |operand: usize, address: Value, turn: usize| match sources[operand].packed {
             Some(_) => b.load(self.sum_elem().x(if operand == LHS { 1 } else { lanes }), address),
+            None if self.widens_by_adding(operand, turn) => {
+                self.load_by_adding(operand, address, strides[operand], lanes)
+            }
             None => self.load_operand(operand, address, strides[operand], lanes),
         };
         let step = |offsets: Position, sums: &mut [Value]| {
@@ -56,12 +60,12 @@ impl Nest<'_> {
             let mut vectors = Vec::new();
             for (&start, sums) in sources[LHS].starts.iter().zip(sums.chunks_mut(width)) {
                 let row = b.add(start, offsets[LHS]);
-                let shared = lhs_columns.is_empty().then(|| b.splat(load(LHS, row), lanes));
+                let shared = lhs_columns.is_empty().then(|| b.splat(load(LHS, row, 0), lanes));
                 for (i, sum) in sums.iter_mut().enumerate() {
                     if vectors.len() == i {
-                        vectors.push(load(RHS, b.add(sources[RHS].starts[i], offsets[RHS])));
+                        vectors.push(load(RHS, b.add(sources[RHS].starts[i], offsets[RHS]), i));
                     }
-                    let lhs = shared.unwrap_or_else(|| load(LHS, b.add(row, lhs_columns[i])));
+                    let lhs = shared.unwrap_or_else(|| load(LHS, b.add(row, lhs_columns[i]), 0));
                     *sum = self.multiply_add(lhs, vectors[i], *sum);
                 }
             }
@@ -87,7 +91,9 @@ impl Nest<'_> {
                 sums
             };
             let even = b.sub(inner.trips, inner.most % unroll);
-            let sums = b.for_(0, even, unroll, sums, |first, sums| steps(first, unroll, sums));
+            let end = if inner.live[1] == inner.trips { even } else { b.min(inner.live[1], even) };
+            let start = b.mul(b.udiv(inner.live[0], unroll), unroll);
+            let sums = b.for_(start, end, unroll, sums, |first, sums| steps(first, unroll, sums));
             steps(even, inner.most % unroll, &sums)
         });
         (0..size).map(|i| self.total(sums.iter().copied().skip(i).step_by(size))).collect()
@@ -98,14 +104,19 @@ impl Nest<'_> {
         let (b, columns, lanes) = (self.b, self.schedule.lanes, self.schedule.full_lanes);
         let (rows, apart) = (&sources[LHS].starts, self.bytes(RHS, self.layout.vector_axis().strides[RHS]));
         let step = |offsets: Position, sums: &mut [Value], count: usize| {
-            let load = |operand: usize, start| match (sources[operand].packed, b.add(start, offsets[operand]))
-            {
+            let load = |operand: usize, start, turn: usize| match (
+                sources[operand].packed,
+                b.add(start, offsets[operand]),
+            ) {
                 (Some(_), address) => b.load(Mem::new(self.sum_elem().x(lanes)).count(count), address),
+                (None, address) if count == lanes && self.widens_by_adding(operand, turn) => {
+                    self.load_by_adding(operand, address, 1, lanes)
+                }
                 (None, address) => self.load_contiguous(operand, address, lanes, count),
             };
-            let lhs: Vec<_> = rows.iter().map(|&row| load(LHS, row)).collect();
+            let lhs: Vec<_> = rows.iter().map(|&row| load(LHS, row, 0)).collect();
             for column in 0..columns {
-                let rhs = load(RHS, b.add(sources[RHS].starts[0], column as isize * apart));
+                let rhs = load(RHS, b.add(sources[RHS].starts[0], column as isize * apart), column);
                 for (&lhs, sum) in lhs.iter().zip(sums[column..].iter_mut().step_by(columns)) {
                     *sum = self.multiply_add(lhs, rhs, *sum);
                 }
@@ -146,7 +157,7 @@ impl Nest<'_> {
         if let &[inner] = loops {
             return innermost(inner, offsets, sums);
         }
-        self.b.for_(0, loops[0].trips, 1, sums, |i, sums| {
+        self.b.for_(loops[0].live[0], loops[0].live[1], 1, sums, |i, sums| {
             self.accumulate(
                 &loops[1..],
                 sources,

@@ -205,7 +205,7 @@ fn function(plan: &Plan, unit: &Unit, signature: &Signature) -> FuncId {
         let call = KernelCall { pointers: (0..signature.operands).map(pointer).collect(), lo, hi, scratch };
         match kernel {
             Kernel::Nest(nest) => drop(crate::nest::emit(nest, &call, &[], b)),
-            Kernel::Contraction(contraction) => crate::contraction::emit(contraction, &call, b),
+            Kernel::Contraction(contraction) => crate::contraction::emit(contraction, &call, b, unit),
             Kernel::Sort(sort) => crate::ordering::sort(sort, &call, b, unit),
             Kernel::Scan(scan) => crate::ordering::scan(scan, &call, b),
         }

@@ -124,6 +124,7 @@ pub struct Isa {
     cpu: Cpu,
     is_wide: bool,
     caches: [usize; 3],
+    splits_vectors: bool,
     cranelift: OwnedTargetIsa,
     /// The same, with a register allocator that is quick and careless.
     hasty: OwnedTargetIsa,
@@ -143,7 +144,11 @@ impl Isa {
                 name => name.parse().map_err(|error: Error| error.context("XLIFT_ISA"))?,
             };
             ensure!(best.includes(cpu), "XLIFT_ISA: this machine cannot run {cpu}");
-            let isa = Isa { caches: host_caches(), ..Isa::new(Triple::host(), cpu)? };
+            let isa = Isa {
+                caches: host_caches(),
+                splits_vectors: host_splits_vectors(),
+                ..Isa::new(Triple::host(), cpu)?
+            };
             Ok(if choice == "cranelift" { isa.without_wide() } else { isa })
         });
         HOST.clone()
@@ -189,7 +194,14 @@ impl Isa {
             cranelift_isa(triple.clone(), cpu, allocator).map_err(|error| Error::new(error.to_string()))
         };
         let (cranelift, hasty) = (with("backtracking")?, with("single_pass")?);
-        Ok(Self { cpu, is_wide: cpu == Cpu::X86V3 && is_system_v, caches: USUAL_CACHES, cranelift, hasty })
+        Ok(Self {
+            cpu,
+            is_wide: cpu == Cpu::X86V3 && is_system_v,
+            caches: USUAL_CACHES,
+            splits_vectors: false,
+            cranelift,
+            hasty,
+        })
     }
 
     /// The same machine, with all code left to Cranelift.
@@ -203,7 +215,16 @@ impl Isa {
         let [l1, l2, l3] = self.caches;
         let abilities = self.abilities(self.is_wide);
         let registers = if self.cpu.is_x86() { 16 } else { 32 };
-        Target { vector_bytes: abilities.vector_bytes(), registers, fma: abilities.fma, l1, l2, l3 }
+        let splits_vectors = self.splits_vectors && self.is_wide;
+        Target {
+            vector_bytes: abilities.vector_bytes(),
+            registers,
+            fma: abilities.fma,
+            splits_vectors,
+            l1,
+            l2,
+            l3,
+        }
     }
 
     pub fn cpu(&self) -> Cpu {
@@ -288,4 +309,16 @@ fn host_caches() -> [usize; 3] {
 #[cfg(not(target_arch = "x86_64"))]
 fn host_caches() -> [usize; 3] {
     USUAL_CACHES
+}
+
+/// AMD's cores say so if their vector units are 128 bits wide, as those of the first Zen are.
+#[cfg(target_arch = "x86_64")]
+fn host_splits_vectors() -> bool {
+    use std::arch::x86_64::__cpuid;
+    __cpuid(0x8000_0000).eax >= 0x8000_001a && __cpuid(0x8000_001a).eax & 1 == 1
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+fn host_splits_vectors() -> bool {
+    false
 }

@@ -50,9 +50,17 @@ impl Schedule {
             };
             let rhs = if self.pack_rhs { 0.5 } else { rhs_load };
             let (sums, loads) = (height * width, height * lhs + width * rhs);
-            // Loads also take issue slots, and those of panels come from L2.
-            let step =
-                (sums * multiply).max(loads).max(LATENCY / self.copies as f64) + 0.05 * (loads + width) + 0.3;
+            // Widening in registers takes time from the multipliers.
+            let converts = if layout.needs_widening(RHS) && !self.pack_rhs { 0.6 * width } else { 0.0 };
+            let step = if self.winograd {
+                // Three additions share the multiplier's time.
+                0.72 * sums + 0.1 * height + 0.1 * width + 0.3
+            } else {
+                // Loads also take issue slots, and those of panels come from L2.
+                (sums * multiply + converts).max(loads).max(LATENCY / self.copies as f64)
+                    + 0.05 * (loads + width)
+                    + 0.3
+            };
             let refetch = match Locality::of(layout, target) {
                 Locality::Resident if !self.pack_rhs => 0.1 * width,
                 Locality::Streamed if !self.pack_rhs => 0.2 * width,
@@ -66,11 +74,19 @@ impl Schedule {
         let mut packing = 0.0;
         if self.pack_rhs {
             let transposes = layout.depth.iter().any(|axis| layout.is_contiguous(RHS, axis.strides[RHS]));
-            let vector = 3.0 + if transposes { rhs_load.min(3.0) } else { rhs_load };
+            let vector = 3.0
+                + f64::from(u8::from(self.winograd))
+                + if transposes { rhs_load.min(3.0) } else { rhs_load };
             packing += rows.div_ceil(self.block_rows) as f64 * panels * width * depth * vector + 30.0;
         }
         if self.pack_lhs.is_some() {
-            let step = if form == Form::Inner { 1.5 * height } else { 2.0 };
+            let step = if form == Form::Inner {
+                1.5 * height
+            } else if self.winograd {
+                0.5 * height
+            } else {
+                2.0
+            };
             packing += (panels / self.block_panels as f64).ceil() * strips * depth * step;
         } else if form == Form::Outer && overflows_l1(layout, target, self.cut) {
             packing += (panels / self.block_panels as f64).ceil() * strips * depth * 4.0;

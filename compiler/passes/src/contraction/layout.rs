@@ -11,6 +11,8 @@ pub const LHS: usize = 0;
 pub const RHS: usize = 1;
 pub const OUT: usize = 2;
 
+pub const CACHE_LINE: usize = 64;
+
 /// What the lanes of a tile's registers run along.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Form {
@@ -82,6 +84,11 @@ impl Layout {
 
     pub fn inner_depth(&self) -> &Axis {
         &self.depth[self.depth.len() - 1]
+    }
+
+    /// Whether one step of the right operand lies next to the one before it, or nearly so.
+    pub fn has_close_steps(&self) -> bool {
+        self.inner_depth().strides[RHS].unsigned_abs() * self.dtypes[RHS].bytes() <= 2 * CACHE_LINE
     }
 
     /// Whether lanes that are this many elements apart in an operand come from one load.

@@ -9,6 +9,7 @@ mod cycles;
 mod deep;
 mod epilogue;
 mod layout;
+mod margins;
 mod pairs;
 mod prepack;
 mod prepare;
@@ -16,22 +17,22 @@ mod product;
 mod schedule;
 mod view;
 mod windows;
+mod work;
 
 use xlift_hlo::{Func, NodeId, Region};
 
 pub use self::axes::{Axis, count};
 pub use self::border::Border;
 use self::epilogue::Epilogue;
-pub use self::layout::{Form, LHS, Layout, OUT, RHS};
+pub use self::layout::{CACHE_LINE, Form, LHS, Layout, OUT, RHS};
+pub use self::margins::Margins;
 pub use self::prepare::prepare;
 use self::product::Product;
-pub use self::schedule::{CACHE_LINE, Cut, MAX_TILE_ROWS, Schedule, StripPacking};
+pub use self::schedule::{Ahead, Cut, MAX_TILE_ROWS, Schedule, StripPacking};
 use self::view::Viewer;
-use crate::{Claim, Kernel, Target, Uses, Work};
-
-/// Rows or columns enough to repay reading, and perhaps packing, the other operand once more.
-const MIN_ROWS: usize = 96;
-const MIN_COLUMNS: usize = 64;
+pub use self::work::WorkUnit;
+use self::work::work_unit;
+use crate::{Claim, Kernel, Target, Uses};
 
 /// Its inputs are the left operand, the right operand, and the epilogue's extras.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -42,18 +43,8 @@ pub struct Contraction {
     /// From a sum and an element of each extra to an element of the output.
     pub epilogue: Region,
     pub border: Option<Border>,
+    pub margins: Option<Margins>,
     cycles: u64,
-}
-
-/// What one unit of work computes. Consecutive units of one call share their packing.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum WorkUnit {
-    /// This many whole products of the batch.
-    Products(usize),
-    /// All columns of this many rows of one product.
-    Rows(usize),
-    /// One panel of one block of rows.
-    Panel,
 }
 
 /// Where a kernel keeps things in its scratch memory. All are in bytes, and the sums come first.
@@ -72,10 +63,14 @@ pub struct Scratch {
 
 /// Offers to compute a dot or an unpadded convolution, unless a plain loop nest would do better.
 pub fn claim(func: &Func, node: NodeId, uses: &Uses, taken: &[bool], target: &Target) -> Option<Claim> {
-    let Planned { kernel, product, epilogue, swapped } = plan(Viewer { func, node, taken }, uses, target)?;
+    let Planned { mut kernel, product, epilogue, swapped } =
+        plan(Viewer { func, node, taken }, uses, target, &[false, true])?;
     let mut inputs: Vec<_> = product.operands.iter().chain(&epilogue.extras).map(|x| x.input(func)).collect();
     if swapped {
         inputs.swap(LHS, RHS);
+    } else {
+        kernel.margins =
+            Margins::new(func, &func.nodes()[node], inputs[RHS].value, &kernel.layout, &kernel.schedule);
     }
     let kernel = Kernel::Contraction(kernel.into());
     Some(Claim { kernel, inputs, outputs: vec![epilogue.output], absorbed: epilogue.absorbed })
@@ -89,8 +84,8 @@ struct Planned {
     swapped: bool,
 }
 
-/// Tries vectors along each axis of the output, with either operand on the right.
-fn plan(viewer: Viewer, uses: &Uses, target: &Target) -> Option<Planned> {
+/// Tries vectors along each axis of the output, with the operands swapped or not as `swaps` allows.
+fn plan(viewer: Viewer, uses: &Uses, target: &Target, swaps: &[bool]) -> Option<Planned> {
     let func = viewer.func;
     let product = Product::new(viewer).filter(Product::is_worth_tiling)?;
     let mut epilogue = Epilogue::new(viewer, &product, uses)?;
@@ -110,7 +105,7 @@ fn plan(viewer: Viewer, uses: &Uses, target: &Target) -> Option<Planned> {
 
     let mut best: Option<(Layout, Schedule, f64, bool)> = None;
     for swapped in [false, true] {
-        for vector in (0..free.len()).filter(|&i| free[i].strides[RHS] != 0) {
+        for vector in (0..free.len()).filter(|&i| swaps.contains(&swapped) && free[i].strides[RHS] != 0) {
             let layout = Layout::new(dtypes.clone(), product.sum, &free, &depth, vector);
             if let Some((schedule, cycles)) = Schedule::best(&layout, target)
                 && best.as_ref().is_none_or(|best| cycles < best.2)
@@ -131,23 +126,10 @@ fn plan(viewer: Viewer, uses: &Uses, target: &Target) -> Option<Planned> {
         unit,
         epilogue: epilogue.region.clone(),
         border,
+        margins: None,
         cycles: cycles as u64,
     };
     Some(Planned { kernel, product, epilogue, swapped })
-}
-
-/// Threads divide the larger operand, so that it is the smaller one that they all read.
-fn work_unit(layout: &Layout, schedule: &Schedule, cycles: f64) -> WorkUnit {
-    let (batch, rows, columns) = (count(&layout.batch), count(&layout.rows), count(&layout.columns));
-    let has_few_columns =
-        rows > columns * (1 + usize::from(schedule.pack_rhs)) || schedule.panels(layout) == 1;
-    if cycles / (batch as f64) < 20_000.0 || batch >= 64 {
-        WorkUnit::Products(1)
-    } else if has_few_columns {
-        WorkUnit::Rows(schedule.tile_rows)
-    } else {
-        WorkUnit::Panel
-    }
 }
 
 impl Contraction {
@@ -163,48 +145,14 @@ impl Contraction {
         [count(batch), count(rows), count(depth) << usize::from(pair.is_some()), count(columns)]
     }
 
-    pub fn work(&self) -> Work {
-        let Self { layout, schedule, .. } = self;
-        let [batch, rows, ..] = self.sizes();
-        let (units, granule) = match self.unit {
-            WorkUnit::Products(each) => (batch / each, 1),
-            WorkUnit::Rows(each) => {
-                let strips = if schedule.pack_rhs { MIN_ROWS.min(rows / 2) / schedule.tile_rows } else { 1 };
-                let whole_strips =
-                    (1..=schedule.tile_rows).find(|n| (n * each).is_multiple_of(schedule.tile_rows));
-                let whole_strips = whole_strips.unwrap_or(1);
-                let granule =
-                    (strips.max(1) * schedule.tile_rows).div_ceil(each).next_multiple_of(whole_strips);
-                (batch * rows.div_ceil(each), granule)
-            }
-            WorkUnit::Panel => {
-                let panels = schedule.panels(layout);
-                let width = schedule.tile_vectors * schedule.lanes;
-                let columns = match schedule.cut.steps(&layout.depth) {
-                    // A shallow block is long rows, and cutting those short defeats the prefetcher.
-                    ..64 => 8 * MIN_COLUMNS,
-                    _ if schedule.pack_lhs.is_none() && rows <= MIN_ROWS / 2 => 0,
-                    _ => MIN_COLUMNS,
-                };
-                // Halving keeps the number of pieces even.
-                let granule = (1..)
-                    .map(|halvings| panels.div_ceil(1 << halvings))
-                    .find(|&n| n == 1 || n * width < 2 * columns);
-                let granule = granule.unwrap_or(1);
-                (batch * rows.div_ceil(schedule.block_rows) * panels, granule)
-            }
-        };
-        let flops = 2.0 * self.sizes().iter().map(|&size| size as f64).product::<f64>();
-        Work { units, granule, cycles: self.cycles as f64, flops, scratch: self.scratch().end }
-    }
-
     pub fn scratch(&self) -> Scratch {
         let Self { layout, schedule, .. } = self;
         let (word, steps) = (layout.sum.bytes(), schedule.cut.steps(&layout.depth));
         let width = schedule.tile_vectors * schedule.lanes * word;
         // An odd number of cache lines spreads rows and panels over the sets of a cache.
         let skewed = |bytes: usize| (bytes.div_ceil(64) | 1) * 64;
-        let (sums_row, panel) = (skewed(schedule.block_panels * width), skewed(steps * width));
+        let (sums_row, panel) =
+            (skewed(schedule.block_panels * width), skewed((steps + usize::from(schedule.winograd)) * width));
         let rows =
             if schedule.cut.blocks(&layout.depth) > 1 { schedule.block_rows } else { schedule.tile_rows };
         let panels = rows * sums_row;
@@ -213,55 +161,5 @@ impl Contraction {
         let strip_row = skewed((steps + 1) * word);
         let end = strip + if schedule.pack_lhs.is_some() { MAX_TILE_ROWS * strip_row } else { 0 };
         Scratch { sums_row, panels, panel, strip, strip_row, end }
-    }
-
-    /// The same kernel with `pieces` units, each of which is some whole rows.
-    pub fn by_rows(&self, pieces: usize, target: &Target) -> Option<Self> {
-        let [batch, rows, depth, columns] = self.sizes();
-        let unit = if batch.is_multiple_of(pieces) {
-            WorkUnit::Products(batch / pieces)
-        } else {
-            // Every few rows go through the whole right operand, so it must stay in cache and repay its packing.
-            let fits = depth * columns * self.layout.dtypes[RHS].bytes() <= target.l2 / 2;
-            let repays = !self.schedule.pack_rhs || batch * rows >= 2 * MIN_ROWS;
-            let divides = pieces.is_multiple_of(batch) && rows.is_multiple_of(pieces / batch);
-            (fits && repays && divides).then(|| WorkUnit::Rows(rows / (pieces / batch)))?
-        };
-        Some(Self { unit, ..self.clone() })
-    }
-
-    /// For a kernel from [`Self::by_rows`], whether each unit writes one contiguous piece of the output.
-    pub fn writes_rows(&self) -> bool {
-        let ([batch, rows, _, columns], units) = (self.sizes(), self.work().units);
-        units == 1
-            || (self.border.is_none() && self.piece_length(OUT) == Some(batch * rows * columns / units))
-    }
-
-    /// For a kernel from [`Self::by_rows`], `n` if unit `r` reads only the bytes `r * n..(r + 1) * n` of an input.
-    pub fn row_bytes(&self, input: usize) -> Option<usize> {
-        let tensor = if input < OUT { input } else { input + 1 };
-        let reads_ahead = tensor == LHS
-            && self.schedule.pack_lhs == Some(StripPacking::AlongRows)
-            && matches!(self.unit, WorkUnit::Rows(_));
-        Some(self.piece_length(tensor).filter(|_| !reads_ahead)? * self.layout.dtypes[tensor].bytes())
-    }
-
-    /// The elements from one unit's part of a tensor to the next, if the parts do not interleave.
-    fn piece_length(&self, tensor: usize) -> Option<usize> {
-        let Layout { batch, rows, columns, depth, pair, .. } = &self.layout;
-        let project = |axes: &[Axis]| {
-            axes::merge(
-                axes.iter().filter_map(|axis| Some(Axis::new(axis.size, &[*axis.strides.get(tensor)?]))),
-            )
-        };
-        let (leading, units) = (project(&[&batch[..], rows].concat()), self.work().units);
-        let [outer, inner] = axes::split(&leading, &[units, count(&leading) / units])?.try_into().ok()?;
-        let length = usize::try_from(axes::stride(&outer)?).ok()?;
-        let pair = pair.iter().map(|strides| Axis::new(2, strides)).collect::<Vec<_>>();
-        let mut last = 0;
-        for axis in [inner, project(columns), project(depth), project(&pair)].concat() {
-            last += (axis.size - 1) * usize::try_from(axis.strides[0]).ok()?;
-        }
-        (last < length).then_some(length)
     }
 }

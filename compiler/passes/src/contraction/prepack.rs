@@ -10,6 +10,9 @@ use super::view::Viewer;
 use super::{Planned, count, plan};
 use crate::{Target, Uses};
 
+/// The share of its time that a kernel may save if its right operand is packed beforehand.
+const PACKING_GAIN: f64 = 0.05;
+
 /// Packs the given operand of each given node, where that node would otherwise do so on every run.
 pub(super) fn pack_fixed(func: &Func, fixed_operands: &[(NodeId, usize)], target: &Target) -> Result<Func> {
     let (uses, taken) = (Uses::new(func), vec![false; func.nodes().len()]);
@@ -19,8 +22,8 @@ pub(super) fn pack_fixed(func: &Func, fixed_operands: &[(NodeId, usize)], target
     let results = b.rewrite(func, &params, |node, operands| {
         let (id, mut operands) = (ids.next(), Values::from_slice(operands));
         if let Some(&(id, operand)) = fixed_operands.next_if(|(next, _)| Some(*next) == id)
-            && let Some(planned) = plan(Viewer { func, node: id, taken: &taken }, &uses, target)
-            && planned.swapped == (operand == 0)
+            && let Some(planned) =
+                plan_on_right(Viewer { func, node: id, taken: &taken }, operand, &uses, target)
             && wants_panels(&planned, target)
         {
             let stored = planned.product.operands[operand].dtype(func);
@@ -29,6 +32,15 @@ pub(super) fn pack_fixed(func: &Func, fixed_operands: &[(NodeId, usize)], target
         Ok(b.copy(func, node, &operands))
     })?;
     Ok(b.finish(&results))
+}
+
+/// The plan that has this operand on the right, unless packing it is unlikely to make that plan the best.
+fn plan_on_right(viewer: Viewer, operand: usize, uses: &Uses, target: &Target) -> Option<Planned> {
+    let [right, left] = [operand == 0, operand != 0].map(|swapped| plan(viewer, uses, target, &[swapped]));
+    let beats = |right: &Planned, left: Planned| {
+        right.kernel.cycles as f64 <= (1.0 + PACKING_GAIN) * left.kernel.cycles as f64
+    };
+    right.filter(|right| left.is_none_or(|left| beats(right, left)))
 }
 
 /// Whether the kernel's right operand would be faster to read as panels.
@@ -69,7 +81,11 @@ fn panels(b: &Builder, op: &Op, operand: usize, x: Value, stored: DType, planned
     let Some(column) = column else { return Ok(x) };
     depth.sort_unstable();
     let (layout, lanes) = (&planned.kernel.layout, planned.kernel.schedule.full_lanes);
-    let width = [2 * lanes, lanes].into_iter().find(|&width| shape[column].is_multiple_of(width));
+    // Narrow elements get more columns, so that a step fills as much of a cache line.
+    let narrowness = layout.sum.bytes() / (stored.bytes() << usize::from(layout.pair.is_some()));
+    let width = [2 * lanes * narrowness.max(1), 2 * lanes, lanes]
+        .into_iter()
+        .find(|&width| shape[column].is_multiple_of(width));
     if width.is_none() && layout.vector_axis().strides[RHS] == 1 && layout.pair.is_none() {
         return Ok(x);
     }

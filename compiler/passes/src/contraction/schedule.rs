@@ -5,7 +5,7 @@
 //! L1 while it meets each panel. Tiles add up in scratch memory, which the epilogue reads a strip at a time.
 
 use super::axes::{self, Axis};
-use super::layout::{Form, LHS, Layout, RHS};
+use super::layout::{CACHE_LINE, Form, LHS, Layout, OUT, RHS};
 use crate::Target;
 
 /// Each row of a tile holds a pointer in a scalar register.
@@ -13,7 +13,6 @@ pub const MAX_TILE_ROWS: usize = 8;
 const MAX_TILE_VECTORS: usize = 8;
 /// The most scratch memory for sums that wait for their next block.
 const MAX_SUMS_BYTES: usize = 1 << 20;
-pub const CACHE_LINE: usize = 64;
 
 /// Places in an operand that a prefetcher follows at once.
 const STREAMS: usize = 8;
@@ -34,10 +33,30 @@ pub struct Schedule {
     pub block_panels: usize,
     pub pack_lhs: Option<StripPacking>,
     pub pack_rhs: bool,
-    /// If tiles prefetch the right operand's next block, the stride of its steps.
-    pub lookahead: Option<isize>,
+    /// Whether tiles halve their multiplications by Winograd's identity. Both operands are then packed.
+    pub winograd: bool,
+    /// What tiles prefetch of the right operand, and the stride of its steps.
+    pub lookahead: Option<(Ahead, isize)>,
     /// Whether tiles prefetch what their epilogue will read and write.
     pub prefetch_epilogue: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Ahead {
+    /// The later steps of the panel that is being read.
+    Steps,
+    /// The panel that takes its place in the next block.
+    Block,
+}
+
+/// What the search chooses. The rest of a schedule follows from it.
+#[derive(Clone, Copy)]
+struct Choice {
+    form: Form,
+    lanes: usize,
+    tile_rows: usize,
+    pack_rhs: bool,
+    winograd: bool,
 }
 
 /// Divides the depth into blocks. A block has one position of each axis before `axis`, one of `parts`
@@ -90,7 +109,7 @@ impl Cut {
 impl Schedule {
     /// The fastest schedule for a layout, and its cycles.
     pub(super) fn best(layout: &Layout, target: &Target) -> Option<(Self, f64)> {
-        let full_lanes = (target.vector_bytes / layout.sum.bytes()).max(4);
+        let full_lanes = full_lanes(layout, target);
         let widths = [full_lanes, 4, 1].into_iter().filter(|&lanes| lanes <= layout.vector_axis().size);
         let widest = widths.clone().next()?;
         let is_lanewise = layout.vector_axis().strides[LHS] != 0;
@@ -100,18 +119,22 @@ impl Schedule {
             && depth.size >= full_lanes
             && layout.is_contiguous(RHS, depth.strides[RHS])
             && (layout.is_contiguous(LHS, depth.strides[LHS]) || axes::count(&layout.depth) <= target.l1 / 8);
-        let inner = widths.filter(|_| can_be_inner).map(|lanes| (Form::Inner, lanes, false));
+        let can_be_winograd = target.splits_vectors
+            && !is_lanewise
+            && widest == full_lanes
+            && layout.pair.is_some()
+            && layout.dtypes[..OUT].iter().all(|dtype| dtype.bits() <= 8);
 
+        let plain = Choice { form: outer, lanes: widest, tile_rows: 1, pack_rhs: false, winograd: false };
+        let packed = Choice { pack_rhs: true, ..plain };
+        let choices = [plain, packed]
+            .into_iter()
+            .chain(can_be_winograd.then_some(Choice { winograd: true, ..packed }))
+            .chain(widths.filter(|_| can_be_inner).map(|lanes| Choice { form: Form::Inner, lanes, ..plain }));
         let mut best: Option<(Self, f64)> = None;
-        for (form, lanes, pack_rhs) in
-            [(outer, widest, false), (outer, widest, true)].into_iter().chain(inner)
-        {
+        for choice in choices {
             for tile_rows in 1..=MAX_TILE_ROWS.min(axes::count(&layout.rows)) {
-                let Some(schedule) =
-                    Self::new(layout, target, form, [lanes, full_lanes], tile_rows, pack_rhs)
-                else {
-                    break;
-                };
+                let Some(schedule) = Self::new(layout, target, Choice { tile_rows, ..choice }) else { break };
                 let cycles = schedule.cycles(layout, target);
                 if best.as_ref().is_none_or(|best| cycles <= best.1) {
                     best = Some((schedule, cycles));
@@ -145,26 +168,22 @@ impl Schedule {
         let streams = choices.rev().find(|&streams| far.size.is_multiple_of(streams) && streams > 1)?;
         let near = far.split_off(far.size / streams).filter(|near| near.size > 1)?;
         axes.extend([near, far]);
-        let schedule =
-            Self::new(&spread, target, self.form, [self.lanes, self.full_lanes], self.tile_rows, false)?;
+        let &Self { form, lanes, tile_rows, pack_rhs, winograd, .. } = self;
+        let schedule = Self::new(&spread, target, Choice { form, lanes, tile_rows, pack_rhs, winograd })?;
         Some((spread, schedule))
     }
 
     /// Makes the tile as wide as the registers allow, then sizes the blocks to the caches.
-    fn new(
-        layout: &Layout,
-        target: &Target,
-        form: Form,
-        [lanes, full_lanes]: [usize; 2],
-        tile_rows: usize,
-        pack_rhs: bool,
-    ) -> Option<Self> {
-        let word = layout.sum.bytes();
+    fn new(layout: &Layout, target: &Target, choice: Choice) -> Option<Self> {
+        let Choice { form, lanes, tile_rows, pack_rhs, winograd } = choice;
+        let (word, full_lanes) = (layout.sum.bytes(), full_lanes(layout, target));
         let register_lanes = if form == Form::Inner { full_lanes } else { lanes };
         let spare = 1 + usize::from(!target.fma || layout.sum.is_integer());
         let registers = (target.registers - spare) / (register_lanes * word).div_ceil(target.vector_bytes);
         let widest = match form {
             Form::Inner => usize::from(tile_rows * (lanes + 1) <= registers),
+            // A row takes two registers, and so do the two factors.
+            _ if winograd => ((target.registers - 4) / tile_rows).min(MAX_TILE_VECTORS),
             _ if tile_rows == 1 => (registers - 1).min(MAX_TILE_VECTORS),
             _ => (registers / (tile_rows + 1)).min(MAX_TILE_VECTORS),
         };
@@ -188,7 +207,16 @@ impl Schedule {
         };
         let cut = Cut::new(&layout.depth, goal);
 
+        // Widening leaves time to prefetch, so one strip takes each panel from end to end. Floats come
+        // faster as the several streams of a block.
+        let reads_once = form == Form::Outer
+            && strips == 1
+            && !pack_rhs
+            && layout.needs_widening(RHS)
+            && layout.has_close_steps()
+            && rhs_bytes(layout) >= target.l2;
         let most_panels = match streams {
+            _ if reads_once => 1,
             true => target.l1 / 2 / (rows.next_multiple_of(tile_rows) * panel_bytes),
             false => (target.l2 / 2 / cut.steps(&layout.depth)).min(target.l1 / 2 / tile_rows) / panel_bytes,
         };
@@ -202,12 +230,14 @@ impl Schedule {
         let sums = tile_rows * tile_vectors;
         let fits = |&copies: &usize| {
             form != Form::Inner
+                && !winograd
                 && sums * copies / 2 < 8
                 && sums * copies + tile_vectors <= registers
                 && cut.inner_steps(&layout.depth).is_some_and(|steps| steps.is_multiple_of(copies))
         };
 
         let pack_lhs = match form {
+            _ if winograd => Some(StripPacking::AlongDepth),
             Form::Outer => strip_packing(layout, target, tile_rows, block_panels, cut),
             Form::Inner if !layout.is_contiguous(LHS, layout.inner_depth().strides[LHS]) => {
                 Some(StripPacking::AlongDepth)
@@ -216,9 +246,10 @@ impl Schedule {
         };
         // With one or two strips the hardware keeps up, and with many a block's wait is shared thinly.
         let waits = form == Form::Outer && (3..=64).contains(&strips) && rhs_bytes(layout) >= target.l2;
+        let ahead = if reads_once { Some(Ahead::Steps) } else { waits.then_some(Ahead::Block) };
         let results = [&layout.batch, &layout.rows, &layout.columns].map(|axes| axes::count(axes));
         Some(Self {
-            lookahead: step_stride(layout).filter(|_| waits),
+            lookahead: ahead.zip(step_stride(layout)),
             prefetch_epilogue: form == Form::Outer
                 && results.iter().product::<usize>() * word >= target.l3 / 2,
             form,
@@ -232,12 +263,20 @@ impl Schedule {
             block_panels,
             pack_lhs,
             pack_rhs,
+            winograd,
         })
     }
 
     pub fn panels(&self, layout: &Layout) -> usize {
         layout.vectors(self.lanes).div_ceil(self.tile_vectors)
     }
+}
+
+/// The lanes of a register of sums. One row spends its time on turning integer weights into floats, and a
+/// core that splits vectors does that faster on halves.
+fn full_lanes(layout: &Layout, target: &Target) -> usize {
+    let converts = layout.rows.is_empty() && layout.dtypes[RHS].is_integer() && layout.sum.is_float();
+    ((target.vector_bytes >> usize::from(converts && target.splits_vectors)) / layout.sum.bytes()).max(4)
 }
 
 /// The size of the right operand of one product.
@@ -276,7 +315,7 @@ impl Locality {
     pub fn of(layout: &Layout, target: &Target) -> Self {
         let step = layout.inner_depth().strides[RHS].unsigned_abs() * layout.dtypes[RHS].bytes();
         match step * axes::count(&layout.depth) {
-            span if span <= target.l1 / 2 || step <= 2 * CACHE_LINE => Self::Compact,
+            span if span <= target.l1 / 2 || layout.has_close_steps() => Self::Compact,
             span if span <= target.l2 / 2 => Self::Resident,
             _ => Self::Streamed,
         }

@@ -3,6 +3,7 @@
 //! Where the input is dilated, outputs fall into *phases* by which taps of the window meet real
 //! elements. Each phase is a small convolution of its own, so no inserted zero is ever multiplied.
 
+use num_integer::gcd;
 use xlift_hlo::{Builder, ConvDims, Dims, Op, PadDim, Result, SliceDim, Type, Value, WindowDim};
 
 use super::deep::split_if_deep;
@@ -151,8 +152,4 @@ impl Phases<'_> {
             result,
         )
     }
-}
-
-fn gcd(a: usize, b: usize) -> usize {
-    if b == 0 { a } else { gcd(b, a % b) }
 }
