@@ -1,6 +1,7 @@
 //! The factor rule of each op. Propagation, partitioning and the cost model all read it.
 
 use itertools::Itertools;
+use num_integer::gcd;
 use smallvec::SmallVec;
 use xlift_hlo::{ConvDims, DType, DotDims, Func, IndexingDims, Node, Op, PadDim, SliceDim, Type, WindowDim};
 
@@ -169,10 +170,6 @@ fn reshape(rule: &mut Rule, from: &[usize], to: &[usize]) {
             (done_i, done_j) = (from[i], to[j]);
         }
     }
-}
-
-fn gcd(a: usize, b: usize) -> usize {
-    if b == 0 { a } else { gcd(b, a % b) }
 }
 
 fn dot(rule: &mut Rule, dims: &DotDims, lhs: &[usize], rhs: &[usize]) {

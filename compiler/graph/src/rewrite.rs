@@ -32,7 +32,7 @@ pub(crate) fn rewrite(func: Func) -> Result<Func> {
 
 struct Facts<'a> {
     func: &'a Func,
-    uses: ValueMap<usize>,
+    uses: ValueMap<u32>,
     /// Whether a value depends on no parameter.
     is_constant: ValueMap<bool>,
 }
@@ -57,13 +57,12 @@ struct Unrolled<'a> {
 
 impl<'a> Facts<'a> {
     fn new(func: &'a Func) -> Self {
-        let (mut uses, mut is_constant) = (ValueMap::new(func, 0), ValueMap::new(func, false));
+        let mut is_constant = ValueMap::new(func, false);
         for node in func.nodes() {
             let constant = node.operands.iter().all(|&x| is_constant[x]) && node.op != Op::Barrier;
             node.results.iter().for_each(|&result| is_constant[result] = constant);
         }
-        func.nodes().iter().flat_map(|node| &node.operands).chain(func.results()).for_each(|&x| uses[x] += 1);
-        Self { func, uses, is_constant }
+        Self { func, uses: func.use_counts(), is_constant }
     }
 
     /// The node behind a value that has no other use.

@@ -81,6 +81,13 @@ impl Func {
         }
     }
 
+    /// How often each value is an operand or a result.
+    pub fn use_counts(&self) -> ValueMap<u32> {
+        let mut uses = ValueMap::new(self, 0);
+        self.nodes.iter().flat_map(|node| &node.operands).chain(&self.results).for_each(|&x| uses[x] += 1);
+        uses
+    }
+
     pub fn param_types(&self) -> impl ExactSizeIterator<Item = &Type> + Clone {
         self.params.iter().map(|&param| self.ty(param))
     }

@@ -20,7 +20,7 @@ use xlift_hlo::{Builder, Func, Manual, Node, Op, Region, Result, Value, ValueMap
 
 use self::device::Device;
 use self::local::Local;
-use self::partial::{Partial, count_uses};
+use self::partial::Partial;
 use crate::choose::choose;
 use crate::grid::Grid;
 use crate::layout::{Layout, Split, even_prefix, is_replicated, replicated, tile_dims, tile_type};
@@ -60,7 +60,7 @@ impl Program<'_> {
     /// Emits a function, and returns its results in the wanted layouts.
     fn emit(self, func: &Func, scope: &Scope, args: Vec<Tile>, wanted: &[Layout]) -> Result<Vec<Value>> {
         let (held, partials) = (ValueMap::new(func, SmallVec::new()), ValueMap::new(func, None));
-        let mut walk = Walk { program: self, func, scope, held, partials, uses: count_uses(func) };
+        let mut walk = Walk { program: self, func, scope, held, partials, uses: func.use_counts() };
         func.params().iter().zip(args).for_each(|(&param, tile)| walk.held[param].push(tile));
         for (node, step) in func.nodes().iter().zip(&scope.steps) {
             self.device.b.set_origin(&node.origin);

@@ -3,7 +3,7 @@
 //! They are combined only when something needs the total. So contractions that are merely added to each
 //! other, as the gradients through attention's three projections are, share one collective.
 
-use xlift_hlo::{Binary, Func, Node, Op, Result, Scalar, Value, ValueMap};
+use xlift_hlo::{Binary, Node, Op, Result, Scalar, Value};
 
 use super::{Tile, Walk};
 use crate::layout::Split;
@@ -13,16 +13,6 @@ pub struct Partial {
     pub tile: Tile,
     /// The atoms along which the terms lie.
     pub reduced: Split,
-}
-
-pub fn count_uses(func: &Func) -> ValueMap<u32> {
-    let mut uses = ValueMap::new(func, 0);
-    func.nodes()
-        .iter()
-        .flat_map(|node| &node.operands)
-        .chain(func.results())
-        .for_each(|&value| uses[value] += 1);
-    uses
 }
 
 impl Walk<'_> {

@@ -8,12 +8,7 @@ use crate::kir::{Builder, Value};
 
 /// Each result has as many lanes as the widest argument.
 pub fn apply_func(b: &Builder, func: &Func, args: &[Value]) -> Vec<Value> {
-    let mut uses = ValueMap::new(func, 0u32);
-    func.nodes()
-        .iter()
-        .flat_map(|node| &node.operands)
-        .chain(func.results())
-        .for_each(|&used| uses[used] += 1);
+    let uses = func.use_counts();
     let mut values = ValueMap::new(func, None);
     func.params().iter().zip(args).for_each(|(&param, &arg)| values[param] = Some(arg));
 
