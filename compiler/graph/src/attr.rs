@@ -112,6 +112,12 @@ impl Shape {
     }
 }
 
+impl From<&[usize]> for Shape {
+    fn from(dims: &[usize]) -> Self {
+        Self(Some(dims.iter().copied().map(Some).collect()))
+    }
+}
+
 impl fmt::Display for Shape {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Some(sizes) = &self.0 else { return f.write_str("*") };

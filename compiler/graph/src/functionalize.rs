@@ -3,6 +3,7 @@
 //! Walking back from the results meets each outermost `Merge` and `Exit` first. What lies behind one is cut out
 //! as functions, which are then treated in the same way.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use itertools::Itertools;
@@ -22,9 +23,16 @@ pub(crate) fn functionalize(function: &Function, library: &Arc<Library>) -> Resu
 fn convert(function: &Function, library: &mut Library, depth: usize) -> Result<Function> {
     ensure!(depth <= MAX_NESTING, "v1 loops and branches nest more than {MAX_NESTING} deep");
     let old = &function.graph;
+    if !old.nodes.iter().any(ops::is_v1_control_flow) {
+        return Ok(function.clone());
+    }
     let frames = Frames::new(old)?;
+    let mut scratch = old.clone();
     let mut cutter = Cutter {
         old,
+        value_indices: [0, 1].map(|i| scratch.constant("value_index", Tensor::scalar(DType::I32, i))),
+        scratch,
+        members: frames.of.iter().copied().zip(0..).into_group_map(),
         conditions: Conditions::new(old, &frames),
         frames,
         library,
@@ -51,7 +59,12 @@ fn convert(function: &Function, library: &mut Library, depth: usize) -> Result<F
 
 struct Cutter<'a> {
     old: &'a Graph,
+    /// The old graph with the edits and the nodes that the functions need. They are cut from this.
+    scratch: Graph,
+    value_indices: [Output; 2],
     frames: Frames,
+    /// The nodes of each frame.
+    members: HashMap<usize, Vec<NodeId>>,
     conditions: Conditions<'a>,
     library: &'a mut Library,
     depth: usize,
@@ -60,8 +73,9 @@ struct Cutter<'a> {
 }
 
 impl Cutter<'_> {
-    fn define(&mut self, graph: &Graph, params: &[Output], results: &[Output]) -> Result<Attr> {
-        let function = convert(&Function::new(graph, params, results, &[])?, self.library, self.depth + 1)?;
+    fn define(&mut self, params: &[Output], results: &[Output]) -> Result<Attr> {
+        let function =
+            convert(&Function::new(&self.scratch, params, results, &[])?, self.library, self.depth + 1)?;
         Ok(Attr::Func(self.library.add(function)))
     }
 
@@ -92,7 +106,7 @@ impl Cutter<'_> {
             if !is_inside(output.node) {
                 params.push(output);
             } else if seen.insert(output.node) {
-                let has_effects = ops::access(node).writes() || node.op.starts_with("Random");
+                let has_effects = ops::access(node).writes() || ops::draws_anew(node);
                 ensure!(
                     !has_effects || self.branched.insert(output.node),
                     "a v1 branch with effects and several results cannot be compiled"
@@ -106,14 +120,10 @@ impl Cutter<'_> {
             }
         }
         let params = params.into_iter().sorted().dedup().collect_vec();
-        let mut graph = self.old.clone();
         let mut attrs = Vec::new();
         for (i, (result, truth)) in [(a, a_is_true), (b, !a_is_true)].into_iter().enumerate() {
-            let results = [result, graph.constant("value_index", Tensor::scalar(DType::I32, i))];
-            attrs.push((
-                if truth { "then_branch" } else { "else_branch" },
-                self.define(&graph, &params, &results)?,
-            ));
+            let results = [result, self.value_indices[i]];
+            attrs.push((if truth { "then_branch" } else { "else_branch" }, self.define(&params, &results)?));
         }
         let unswitched = params.iter().map(|&param| match &self.old.nodes[param.node] {
             switch if switch.kind() == "Switch" => switch.inputs[0],
@@ -128,9 +138,7 @@ impl Cutter<'_> {
     fn repeat(&mut self, new: &mut Graph, frame: usize) -> Result<()> {
         let old = self.old;
         let nodes_of = |kind: &str| {
-            (0..old.nodes.len())
-                .filter(|&id| self.frames.of[id] == frame && old.nodes[id].kind() == kind)
-                .collect_vec()
+            self.members[&frame].iter().copied().filter(|&id| old.nodes[id].kind() == kind).collect_vec()
         };
         let input_from = |id: NodeId, kind: &str| {
             old.nodes[id].inputs.iter().map(|x| &old.nodes[x.node]).find(|node| node.kind() == kind)
@@ -155,7 +163,7 @@ impl Cutter<'_> {
         let (params, starts, nexts): (Vec<_>, Vec<_>, Vec<_>) = state.multiunzip();
         let [test] = nodes_of("LoopCond")[..] else { bail!("a v1 loop must have one LoopCond") };
 
-        let mut graph = old.clone();
+        let graph = &mut self.scratch;
         let identity = |node: &Node, inputs| Node {
             op: "IdentityN".into(),
             inputs,
@@ -179,14 +187,14 @@ impl Cutter<'_> {
         });
         let nexts = nexts.collect_vec();
         let attrs = [
-            ("cond", self.define(&graph, &params, &old.nodes[test].inputs)?),
-            ("body", self.define(&graph, &params, &nexts)?),
+            ("cond", self.define(&params, &old.nodes[test].inputs)?),
+            ("body", self.define(&params, &nexts)?),
         ];
         let finals = new.add(&old.nodes[test].name, "While", &starts, attrs);
         new.nodes[finals.node].controls =
             enters.iter().flat_map(|&id| old.nodes[id].controls.clone()).collect();
         for exit in exits {
-            let carried = old.nodes[exit].inputs.first().map(|&x| graph.through_identities(x));
+            let carried = old.nodes[exit].inputs.first().map(|&x| self.scratch.through_identities(x));
             let Some(index) = params.iter().position(|&param| Some(param) == carried) else {
                 bail!("an Exit must take one of its loop's variables")
             };

@@ -62,6 +62,10 @@ impl Node {
         matches!(&*self.op, "Placeholder" | "PlaceholderV2")
     }
 
+    pub(crate) fn is_variable(&self) -> bool {
+        matches!(&*self.op, "VarHandleOp" | "Variable" | "VariableV2")
+    }
+
     pub(crate) fn is_call(&self) -> bool {
         matches!(&*self.op, "PartitionedCall" | "StatefulPartitionedCall")
     }
@@ -70,9 +74,14 @@ impl Node {
         Origin::named(self.name.clone())
     }
 
+    /// How errors name the node.
+    pub(crate) fn place(&self) -> Origin {
+        Origin::named(format!("node `{}` ({})", self.name, self.op))
+    }
+
     /// Places an error at this node.
     pub fn blame(&self, error: Error) -> Error {
-        error.at(&Origin::named(format!("node `{}` ({})", self.name, self.op)))
+        error.at(&self.place())
     }
 }
 

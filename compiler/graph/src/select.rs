@@ -5,12 +5,13 @@ use std::fmt;
 
 use itertools::Itertools;
 use rustc_hash::FxHashSet;
-use xlift_hlo::{DType, Error, OpSharding, Result, Sharding, Type, bail, ensure};
+use xlift_hlo::{DType, Error, Result, Type, bail, ensure};
 
-use crate::function::{inline_calls, needed_in_order, positions};
+use crate::function::{needed_in_order, positions};
 use crate::graph::Names;
+use crate::inline::inline_calls;
 use crate::support::check_support;
-use crate::{Attr, Binding, DataType, Function, Graph, Model, Output, Shape, Signature, ops};
+use crate::{Binding, DataType, Function, Graph, Model, Output, Shape, Signature, ops};
 
 /// What to compute. A tensor is named by a signature's name for it, or as `node` or `node:0`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -63,23 +64,6 @@ pub struct Selection {
     /// In name order.
     pub inputs: Vec<TensorSpec>,
     pub outputs: Vec<String>,
-}
-
-impl Selection {
-    /// Lays an input out over shards, as an `XlaSharding` node after it would.
-    pub fn shard_input(&mut self, input: usize, sharding: &Sharding) -> Result<()> {
-        let open = sharding.dims.iter().positions(|dim| dim.open).map(|d| Attr::Int(d as i64)).collect();
-        let attrs = [
-            ("sharding", Attr::Bytes(OpSharding::from(sharding).encode())),
-            ("unspecified_dims", Attr::List(open)),
-        ];
-        let (graph, plain) = (&mut self.function.graph, Output::first(input));
-        let sharded =
-            graph.add(&format!("{}/sharded", self.inputs[input].name), "XlaSharding", &[plain], attrs);
-        let uses = graph.nodes[..sharded.node].iter_mut().flat_map(|node| &mut node.inputs);
-        uses.filter(|output| **output == plain).for_each(|output| *output = sharded);
-        self.function.tidied().map(|tidy| self.function = tidy)
-    }
 }
 
 impl Model {

@@ -8,6 +8,13 @@ use xlift_hlo::{Error, Result};
 
 use crate::{DataType, Function, Library, Node, Output, ops};
 
+impl Function {
+    /// Fails, listing them all, if it or any function that it calls has ops that cannot run.
+    pub fn check_support(&self, library: &Library) -> Result<()> {
+        check_support(self, library, &vec![false; self.params])
+    }
+}
+
 /// `textual` says which parameters are strings.
 pub(crate) fn check_support(function: &Function, library: &Library, textual: &[bool]) -> Result<()> {
     let mut found: BTreeMap<String, Vec<&str>> = BTreeMap::new();
@@ -40,11 +47,19 @@ pub(crate) fn check_support(function: &Function, library: &Library, textual: &[b
     Err(Error::new(format!("the model uses ops that are not supported: {}", items.join(", "))).help(help))
 }
 
+/// Whether a node can run, with all that it calls.
+pub(crate) fn is_supported(node: &Node, library: &Library) -> bool {
+    let can_run = |name| library.get(name).and_then(|function| function.check_support(library)).is_ok();
+    unsupported(node).is_none() && node.attrs.callees().all(can_run)
+}
+
 fn unsupported(node: &Node) -> Option<String> {
     match ops::find(node.kind()) {
         None => Some(node.op.to_string()),
         Some(_) if matches!(&*node.op, "Const" | "Identity" | "IdentityN" | "Assert") => None,
-        Some(_) if has_string_type(node) => Some(format!("{} on strings", node.op)),
+        Some(_) if has_string_type(node) && !ops::is_v1_control_flow(node) => {
+            Some(format!("{} on strings", node.op))
+        }
         Some(_) => None,
     }
 }

@@ -5,6 +5,7 @@
 //! that hold frozen values of an earlier epoch are out of date.
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -13,14 +14,20 @@ use xlift_hlo::{Error, Result, Tensor};
 
 use crate::Node;
 
-/// Begins the name of a random op's state. No name in a graph can begin so.
-pub(crate) const RANDOM_STATE: &str = "(random)";
+/// Begins the name of state that is not one of the model's variables, such as that of a random op or a lookup
+/// table. No name in a graph can begin so.
+const HIDDEN: &str = "(hidden)";
+
+pub(crate) fn hidden_name(name: impl Display) -> Arc<str> {
+    format!("{HIDDEN}{name}").into()
+}
 
 type Values = FxHashMap<Arc<str>, Tensor>;
 
 #[derive(Default)]
 pub struct Variables {
     written: Mutex<Values>,
+    version: AtomicUsize,
     start: Arc<Start>,
 }
 
@@ -42,17 +49,26 @@ impl Variables {
         let frozen = Mutex::new(values.keys().cloned().collect());
         let start =
             Start { values: Mutex::new(values.clone().into_iter().collect()), frozen, epoch: 0.into() };
-        Self { written: Mutex::default(), start: start.into() }
+        Self { start: start.into(), ..Self::default() }
     }
 
     /// A copy to write to without changing these. The same programs serve both.
     #[must_use]
     pub fn fork(&self) -> Self {
-        Self { written: Mutex::new(lock(&self.written).clone()), start: self.start.clone() }
+        Self {
+            written: Mutex::new(lock(&self.written).clone()),
+            start: self.start.clone(),
+            ..Self::default()
+        }
     }
 
     pub fn epoch(&self) -> usize {
         self.start.epoch.load(Ordering::SeqCst)
+    }
+
+    /// Changes with every write.
+    pub fn version(&self) -> usize {
+        self.version.load(Ordering::SeqCst)
     }
 
     /// Looks at the variables as they are at one moment.
@@ -62,13 +78,15 @@ impl Variables {
 
     /// Stores what a lowered program wrote.
     pub fn write(&self, writes: impl IntoIterator<Item = (Arc<str>, Tensor)>) {
-        lock(&self.written).extend(writes);
+        let mut written = lock(&self.written);
+        self.version.fetch_add(1, Ordering::SeqCst);
+        written.extend(writes);
     }
 
     /// The model's own variables, in name order.
     pub fn snapshot(&self) -> Vec<(String, Tensor)> {
         let view = self.view();
-        let own = view.start.iter().chain(&*view.written).filter(|(name, _)| !name.starts_with(RANDOM_STATE));
+        let own = view.start.iter().chain(&*view.written).filter(|(name, _)| !name.starts_with(HIDDEN));
         own.map(|(name, value)| (name.to_string(), value.clone()))
             .collect::<BTreeMap<_, _>>()
             .into_iter()
@@ -110,7 +128,7 @@ impl View<'_> {
     }
 }
 
-/// The variable that a `VarHandleOp` or `VariableV2` stands for.
+/// The variable or table that a node declares.
 pub(crate) fn variable_name(node: &Node) -> Arc<str> {
     // TensorFlow gives this name to a variable that shares with no other.
     const ANONYMOUS: &str = "cd2c89b7-88b7-44c8-ad83-06c2a9158347";

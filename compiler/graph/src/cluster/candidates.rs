@@ -55,9 +55,13 @@ pub(super) fn is_marked(node: &Node, library: &Library) -> bool {
 
 /// What TensorFlow refuses on a CPU, in the node or in a function that it calls.
 fn refused_by_tensorflow(node: &Node, library: &Library) -> Option<String> {
-    const REFUSED: &str = "Assert Assign AssignAdd AssignSub CheckNumerics ControlTrigger CollectiveReduceV2 \
-        MatrixInverse MatrixSolve Multinomial RandomShuffle RandomStandardNormal RandomUniform \
-        RandomUniformInt ResizeBilinearGrad TruncatedNormal Unique VarHandleOp Variable VariableV2 _FusedMatMul";
+    // Those that it rules out by name, and then those for which XLA has no kernel.
+    const REFUSED: &str = "Assert CheckNumerics ControlTrigger CollectiveReduceV2 MatrixInverse MatrixSolve \
+        Multinomial Qr RandomShuffle RandomStandardNormal RandomUniform RandomUniformInt ResizeBilinearGrad \
+        SelfAdjointEigV2 Svd TruncatedNormal Unique VarHandleOp \
+        Assign AssignAdd AssignSub CombinedNonMaxSuppression CropAndResize Dilation2D HashTableV2 \
+        LookupTableFindV2 Lu MaxPoolWithArgmax NonMaxSuppressionV2 NonMaxSuppressionV5 SparseFillEmptyRows \
+        SparseReshape SparseTensorDenseMatMul Variable VariableV2 _FusedMatMul";
     let (mut pending, mut seen) = (vec![node], FxHashSet::default());
     while let Some(node) = pending.pop() {
         let has_type = |dtype| {

@@ -9,7 +9,7 @@ use crate::ops;
 const POINTWISE_AND_REDUCING: &str =
     "ArgMax ArgMin DiagPart LogSoftmax Softmax SparseSoftmaxCrossEntropyWithLogits";
 
-pub(crate) const CATEGORIES: &[(&str, &str)] = &[
+const CATEGORIES: &[(&str, &str)] = &[
     (
         "PW",
         "Abs Acos Acosh Add AddN AddV2 Angle ApproximateEqual Asin Atan Atan2 Atanh BesselI0 BesselI1 Bitcast \

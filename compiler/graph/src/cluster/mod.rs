@@ -4,8 +4,7 @@
 //! under different conditions, so each cluster can run as one step.
 
 mod candidates;
-pub(crate) mod categories;
-
+mod categories;
 mod merge;
 mod options;
 mod order;

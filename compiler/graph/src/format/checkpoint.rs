@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use prost::Message;
-use xlift_hlo::{Bytes, Error, Origin, Result, Tensor, bail, ensure};
+use xlift_hlo::{Bytes, Error, Origin, Result, Tensor, Type, bail, ensure};
 
-use super::proto::{BundleEntry, BundleHeader, Version};
+use super::proto::{BundleEntry, BundleHeader, TensorSlice, Version};
 use super::table::{Table, checksum, read_table, write_table};
 use super::tensor::{raw_tensor, tensor_type};
 use crate::DataType;
@@ -17,8 +17,10 @@ use crate::DataType;
 #[derive(Clone, Default)]
 pub struct Checkpoint {
     entries: BTreeMap<Vec<u8>, (BundleEntry, Bytes)>,
-    /// The key of each variable.
-    pub(super) keys: BTreeMap<Arc<str>, Vec<u8>>,
+    /// The key of each variable, and the slice of that entry which it is, unless it is all of it.
+    places: BTreeMap<Arc<str>, (Vec<u8>, Option<TensorSlice>)>,
+    /// The entries that variables are restored from, each in one piece.
+    values: BTreeMap<Vec<u8>, Tensor>,
 }
 
 fn with_suffix(prefix: &Path, suffix: &str) -> PathBuf {
@@ -61,15 +63,58 @@ impl Checkpoint {
                 .slice(entry.offset as usize..end.ok_or_else(|| damaged(&path(entry.shard_id)))? as usize);
             Ok((key, (entry, data)))
         });
-        Ok(Self { entries: entries.collect::<Result<_>>()?, keys: BTreeMap::new() })
+        Ok(Self { entries: entries.collect::<Result<_>>()?, ..Self::default() })
+    }
+
+    /// The value of a variable, or `None` if it is not numeric.
+    pub(super) fn restore(
+        &mut self,
+        variable: Arc<str>,
+        key: &[u8],
+        slice: Option<TensorSlice>,
+    ) -> Result<Option<Tensor>> {
+        if !self.values.contains_key(key) {
+            let Some(value) = self.tensor(key)? else { return Ok(None) };
+            self.values.insert(key.to_vec(), value);
+        }
+        let whole = &self.values[key];
+        let value = slice.as_ref().map_or_else(|| Ok(whole.clone()), |slice| slice.cut(whole));
+        let value = value.map_err(|error| error.context(format_args!("the variable `{variable}`")))?;
+        self.places.insert(variable, (key.to_vec(), slice));
+        Ok(Some(value))
+    }
+
+    /// Puts an entry together from its slices, which are then no longer entries of their own.
+    fn join(&mut self, key: &[u8], ty: Type, slices: &[TensorSlice]) -> Result<Tensor> {
+        let mut parts = Vec::new();
+        for key in slices.iter().map(|slice| slice.key(key)) {
+            ensure!(
+                self.entries.get(&key).is_some_and(|(entry, _)| entry.slices.is_empty()),
+                "a slice is missing"
+            );
+            parts.extend(self.tensor(&key)?);
+            self.entries.remove(&key);
+        }
+        ensure!(
+            parts.iter().map(|part| part.bytes().len()).sum::<usize>() == ty.bytes(),
+            "a slice is missing"
+        );
+        let mut bytes = vec![0; ty.bytes()];
+        slices.iter().zip(&parts).try_for_each(|(slice, part)| slice.paste(part, &ty, &mut bytes))?;
+        Tensor::from_bytes(ty, Bytes::from_owner(bytes))
     }
 
     /// `None` if the entry is not numeric.
-    pub(super) fn tensor(&self, key: &[u8]) -> Result<Option<Tensor>> {
+    fn tensor(&mut self, key: &[u8]) -> Result<Option<Tensor>> {
         let name = || String::from_utf8_lossy(key);
         let Some((entry, data)) = self.entries.get(key) else { bail!("the checkpoint lacks `{}`", name()) };
         let Ok(dtype) = DataType(entry.dtype).numeric() else { return Ok(None) };
-        ensure!(entry.slices.is_empty(), "`{}` is saved in slices, which is not supported", name());
+        if !entry.slices.is_empty() {
+            let whole = self.join(key, tensor_type(dtype, &entry.shape)?, &entry.slices.clone());
+            return whole
+                .map(Some)
+                .map_err(|error| error.context(format_args!("the saved value of `{}`", name())));
+        }
         if checksum(data) != entry.crc32c {
             return Err(Error::new(format!("the saved value of `{}` fails its checksum", name()))
                 .help("the files under variables/ are damaged: copy or save the model again"));
@@ -77,12 +122,37 @@ impl Checkpoint {
         raw_tensor(tensor_type(dtype, &entry.shape)?, data.clone()).map(Some)
     }
 
+    /// What to save under each key. Variables that are slices of one entry are saved together, which TensorFlow
+    /// can restore them from.
+    fn values_with(&self, variables: &[(String, Tensor)]) -> Result<BTreeMap<Vec<u8>, Tensor>> {
+        let (mut values, mut joined) = (self.values.clone(), BTreeMap::new());
+        for (name, value) in variables {
+            match self.places.get(name.as_str()) {
+                None => drop(values.insert(name.clone().into(), value.clone())),
+                Some((key, None)) => drop(values.insert(key.clone(), value.clone())),
+                Some((key, Some(slice))) => {
+                    let whole = &self.values[key];
+                    let bytes = joined.entry(key).or_insert_with(|| whole.bytes().to_vec());
+                    slice
+                        .paste(value, whole.ty(), bytes)
+                        .map_err(|error| error.context(format_args!("the variable `{name}`")))?;
+                }
+            }
+        }
+        for (key, bytes) in joined {
+            values.insert(
+                key.clone(),
+                Tensor::from_bytes(self.values[key].ty().clone(), Bytes::from_owner(bytes))?,
+            );
+        }
+        Ok(values)
+    }
+
     /// The files of a checkpoint that holds these values, each as its path and the pieces of its content.
     /// The index comes last. A variable that was not restored is saved under its own name.
-    pub fn files(&self, prefix: &Path, variables: &[(String, Tensor)]) -> [(PathBuf, Vec<Bytes>); 2] {
+    pub fn files(&self, prefix: &Path, variables: &[(String, Tensor)]) -> Result<[(PathBuf, Vec<Bytes>); 2]> {
         let mut entries = self.entries.clone();
-        for (name, value) in variables {
-            let key = self.keys.get(name.as_str()).cloned().unwrap_or_else(|| name.clone().into());
+        for (key, value) in self.values_with(variables)? {
             let entry = BundleEntry {
                 dtype: DataType::from(value.dtype()).0,
                 shape: value.dims().into(),
@@ -101,6 +171,36 @@ impl Checkpoint {
             pieces.push(data);
         }
         let index = vec![Bytes::from_owner(write_table(&table))];
-        [(data_path(prefix, 0, 1), pieces), (with_suffix(prefix, ".index"), index)]
+        Ok([(data_path(prefix, 0, 1), pieces), (with_suffix(prefix, ".index"), index)])
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use xlift_hlo::DType;
+
+    use super::*;
+
+    #[test]
+    fn an_entry_is_put_together_from_its_slices() {
+        let slices = ["3 2,1", "3 0,2"].map(|spec| TensorSlice::parse(spec.as_bytes()).unwrap());
+        let entry = |size: usize| BundleEntry {
+            dtype: DataType::from(DType::U8).0,
+            shape: [size][..].into(),
+            ..BundleEntry::default()
+        };
+        let part = |i: usize, bytes: &[u8]| {
+            (
+                slices[i].key(b"v"),
+                (BundleEntry { crc32c: checksum(bytes), ..entry(bytes.len()) }, Bytes::copy_of(bytes)),
+            )
+        };
+        let whole =
+            (b"v".to_vec(), (BundleEntry { slices: slices.to_vec(), ..entry(3) }, Bytes::copy_of(&[])));
+        let restore =
+            |entries| Checkpoint { entries, ..Checkpoint::default() }.restore("v".into(), b"v", None);
+        let value = restore([whole.clone(), part(0, &[9]), part(1, &[7, 8])].into());
+        assert_eq!(value.unwrap().unwrap().to_integers().unwrap(), [7, 8, 9]);
+        assert!(restore([whole, part(0, &[9])].into()).unwrap_err().problem().contains("a slice is missing"));
     }
 }

@@ -163,6 +163,7 @@ impl<'a, 'd> Reader<'a, 'd> {
     /// Adds a block's ops, which wait for `after`. Returns what it yields, and the nodes that must run besides.
     fn block(&mut self, block: &Block<'_>, after: &[NodeId]) -> Result<(Vec<Output>, Vec<NodeId>)> {
         let mut effects = after.to_vec();
+        let has_switches = block.ops.iter().any(|op| op.name == "tf_executor.Switch");
         for op in &block.ops {
             let placed = |error: Error| error.at(&self.document.origin(op));
             let (inputs, mut controls) = self.operands(&op.operands).map_err(placed)?;
@@ -178,6 +179,9 @@ impl<'a, 'd> Reader<'a, 'd> {
                 }
                 ("tf_executor.island", [inner]) => {
                     let first = self.graph.nodes.len();
+                    if has_switches && inner.ops.len() > 2 {
+                        controls = self.gate(inner, controls)?;
+                    }
                     (self.block(inner, &controls)?.0, (first..self.graph.nodes.len()).collect())
                 }
                 ("tf_executor.NextIteration.Sink", _) => {
@@ -210,6 +214,12 @@ impl<'a, 'd> Reader<'a, 'd> {
             }
         }
         bail!("a region has no terminator")
+    }
+
+    /// In a v1 loop or branch, all of an island runs only when it has every value that it takes from outside.
+    fn gate(&mut self, island: &Block<'_>, controls: Vec<NodeId>) -> Result<Vec<NodeId>> {
+        let (inputs, _) = self.operands(&free_values(island).into_iter().unique().collect_vec())?;
+        Ok(vec![self.add("island", Node { op: "IdentityN".into(), inputs, controls, ..Node::default() })])
     }
 
     fn node(&mut self, op: &Operation<'_>, mut inputs: Vec<Output>, controls: Vec<NodeId>) -> Result<NodeId> {

@@ -6,6 +6,7 @@ mod graph_def;
 mod mlir;
 pub(crate) mod proto;
 mod saved_model;
+mod slices;
 mod table;
 mod tensor;
 mod text;

@@ -152,7 +152,18 @@ messages! {
         1 meta_info_def: MetaInfo = [message, required],
         2 graph_def: GraphDef = [message, required],
         3 saver_def: Option<Saver> = [message, optional],
+        4 collection_def: Vec<CollectionEntry> = [message, repeated],
         5 signature_def: Vec<SignatureEntry> = [message, repeated],
+    }
+    CollectionEntry {
+        1 key: String = [string],
+        2 value: Collection = [message, required],
+    }
+    Collection {
+        1 node_list: NodeList = [message, required],
+    }
+    NodeList {
+        1 value: Vec<String> = [string, repeated],
     }
     MetaInfo {
         4 tags: Vec<String> = [string, repeated],
@@ -190,7 +201,14 @@ messages! {
         4 offset: u64 = [uint64],
         5 size: u64 = [uint64],
         6 crc32c: u32 = [fixed32],
-        7 slices: Vec<Bytes> = [bytes = "bytes", repeated],
+        7 slices: Vec<TensorSlice> = [message, repeated],
+    }
+    TensorSlice {
+        1 extent: Vec<Extent> = [message, repeated],
+    }
+    Extent {
+        1 start: i64 = [int64],
+        2 length: Option<i64> = [int64, optional],
     }
 
     QuantizationUnit {

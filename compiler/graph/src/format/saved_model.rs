@@ -9,6 +9,9 @@ use super::{Checkpoint, proto, read_graph, read_message};
 use crate::variables::variable_name;
 use crate::{Attr, Binding, DataType, Function, Model, Shape, Signature};
 
+/// The signature that is no entry point, but names the op to run after loading.
+const INIT_OP: &str = "__saved_model_init_op";
+
 /// `file` is the `saved_model.pb` in the model's folder.
 pub(crate) fn read_saved_model(file: &Path) -> Result<Model> {
     let graphs = read_message::<proto::SavedModel>(file)?.meta_graphs;
@@ -19,8 +22,9 @@ pub(crate) fn read_saved_model(file: &Path) -> Result<Model> {
     let Some(meta) = graphs.into_iter().min_by_key(preference) else {
         bail!("the SavedModel holds no graph")
     };
+    let init_op = init_op(&meta);
     let mut model = read_graph(meta.graph_def)?;
-    let entry_points = meta.signature_def.into_iter().filter(|entry| entry.key != "__saved_model_init_op");
+    let entry_points = meta.signature_def.into_iter().filter(|entry| entry.key != INIT_OP);
     model.signatures = entry_points
         .map(|entry| {
             (
@@ -32,7 +36,19 @@ pub(crate) fn read_saved_model(file: &Path) -> Result<Model> {
     if let Some(saver) = meta.saver_def {
         restore(&mut model, &saver.restore_op_name, &file.with_file_name("variables").join("variables"))?;
     }
+    if let Some(name) = init_op {
+        model.initialize(&name).map_err(|error| error.context(format_args!("the init op `{name}`")))?;
+    }
     Ok(model)
+}
+
+/// Older models name it in a collection.
+fn init_op(meta: &proto::MetaGraph) -> Option<String> {
+    let signature = meta.signature_def.iter().find(|entry| entry.key == INIT_OP);
+    let listed =
+        |key: &str| meta.collection_def.iter().find(|entry| entry.key == key)?.value.node_list.value.first();
+    let named = signature.and_then(|entry| entry.value.outputs.first()).map(|output| &output.value.name);
+    named.or_else(|| listed("saved_model_main_op")).or_else(|| listed("legacy_init_op")).cloned()
 }
 
 fn bindings(entries: Vec<proto::TensorInfoEntry>) -> BTreeMap<String, Binding> {
@@ -56,18 +72,21 @@ fn restore(model: &mut Model, restore_op: &str, prefix: &Path) -> Result<()> {
             return None;
         };
         let reader = Some(source(value)).filter(|reader| &*reader.op == "RestoreV2")?;
-        let Attr::Strings(keys) = source(*reader.inputs.get(1)?).attrs.get::<&Attr>("value")? else {
-            return None;
+        let listed = |input: usize| match source(*reader.inputs.get(input)?).attrs.get::<&Attr>("value")? {
+            // A constant may leave out the copies of its last string.
+            Attr::Strings(strings) => strings.get(graph.through_identities(value).index).or(strings.last()),
+            _ => None,
         };
-        Some((variable_name(source(handle)), keys.get(graph.through_identities(value).index)?.clone()))
+        Some((variable_name(source(handle)), (listed(1)?, listed(2).filter(|spec| !spec.is_empty()))))
     };
-    let keys: BTreeMap<_, _> = graph.nodes.iter().filter_map(assignment).collect();
-    if !keys.is_empty() {
+    let assignments: BTreeMap<_, _> = graph.nodes.iter().filter_map(assignment).collect();
+    if !assignments.is_empty() {
         model.checkpoint = Checkpoint::read(prefix)?;
     }
-    for (name, key) in &keys {
-        model.variables.extend(model.checkpoint.tensor(key)?.map(|value| (name.clone(), value)));
+    for (name, (key, spec)) in assignments {
+        let slice = spec.map(|spec| proto::TensorSlice::parse(spec)).transpose()?;
+        let value = model.checkpoint.restore(name.clone(), key, slice)?;
+        model.variables.extend(value.map(|value| (name, value)));
     }
-    model.checkpoint.keys = keys;
     Ok(())
 }

@@ -53,37 +53,23 @@ impl Graph {
 
         let mut terms: FxHashMap<Output, Vec<Output>> = FxHashMap::default();
         ys.iter().zip(seeds).for_each(|(&y, &seed)| terms.entry(y).or_default().push(seed));
-        let graph = RefCell::new(self);
+        let (graph, dtypes) = (RefCell::new(self), RefCell::default());
         for &id in order.iter().rev().filter(|&&id| dependent[id]) {
-            let node = graph.borrow().nodes[id].clone();
-            let mut g = Gradient {
-                graph: &graph,
-                id,
-                node: &node,
-                incoming: Vec::new(),
-                is_malformed: Cell::new(false),
-            };
-            let sums = (0..crate::ops::result_count(&node))
-                .map(|index| g.total(&mut terms, Output { node: id, index }));
+            let mut g = Gradient::new(&graph, &dtypes, id);
+            let sums =
+                (0..g.node.result_count()).map(|index| g.total(&mut terms, Output { node: id, index }));
             g.incoming = sums.collect();
-            if g.incoming.iter().all(Option::is_none) || FLAT.split_whitespace().contains(&*node.op) {
+            if g.incoming.iter().all(Option::is_none) || FLAT.split_whitespace().contains(&*g.node.op) {
                 continue;
             }
-            let gradients = g.of_inputs().map_err(|error| node.blame(error))?;
-            for (&input, gradient) in node.inputs.iter().zip(gradients) {
+            let gradients = g.of_inputs().map_err(|error| g.node.blame(error))?;
+            for (&input, gradient) in g.node.inputs.iter().zip(gradients) {
                 terms.entry(input).or_default().extend(gradient);
             }
         }
         let total = |&x: &Output| {
-            let node = graph.borrow().nodes[x.node].clone();
-            let g = Gradient {
-                graph: &graph,
-                id: x.node,
-                node: &node,
-                incoming: Vec::new(),
-                is_malformed: Cell::new(false),
-            };
-            let value = || if &*node.op == "VarHandleOp" { g.op("ReadVariableOp", &[x]) } else { x };
+            let g = Gradient::new(&graph, &dtypes, x.node);
+            let value = || if &*g.node.op == "VarHandleOp" { g.op("ReadVariableOp", &[x]) } else { x };
             g.total(&mut terms, x).unwrap_or_else(|| g.op("ZerosLike", &[value()]))
         };
         Ok(xs.iter().map(total).collect())
@@ -100,14 +86,25 @@ fn some<const N: usize>(gradients: [Output; N]) -> Gradients {
 /// Adds the nodes that differentiate one node.
 struct Gradient<'a, 'g> {
     graph: &'a RefCell<&'g mut Graph>,
+    /// The element types that have been worked out.
+    dtypes: &'a RefCell<FxHashMap<Output, DType>>,
     id: NodeId,
-    node: &'a Node,
+    node: Node,
     /// The gradient of each result.
     incoming: Gradients,
     is_malformed: Cell<bool>,
 }
 
-impl Gradient<'_, '_> {
+impl<'a, 'g> Gradient<'a, 'g> {
+    fn new(
+        graph: &'a RefCell<&'g mut Graph>,
+        dtypes: &'a RefCell<FxHashMap<Output, DType>>,
+        id: NodeId,
+    ) -> Self {
+        let node = graph.borrow().nodes[id].clone();
+        Self { graph, dtypes, id, node, incoming: Vec::new(), is_malformed: Cell::new(false) }
+    }
+
     fn of_inputs(&self) -> Result<Gradients> {
         let gradients = math::rule(self).transpose().or_else(|| structure::rule(self).transpose());
         ensure!(!self.is_malformed.get(), "the node has too few inputs");
@@ -173,22 +170,26 @@ impl Gradient<'_, '_> {
 
     /// The element type of a tensor: the first that a node states on the way back through its operands.
     fn dtype(&self, mut x: Output) -> DType {
-        let graph = self.graph.borrow();
-        for _ in 0..graph.nodes.len() {
+        let (graph, mut dtypes, mut path) = (self.graph.borrow(), self.dtypes.borrow_mut(), Vec::new());
+        let dtype = loop {
             let node = &graph.nodes[x.node];
-            let stated = ["DstT", "T", "Tparams", "dtype"].into_iter().find_map(|name| node.attrs.get(name));
+            let stated =
+                || ["DstT", "T", "Tparams", "dtype"].into_iter().find_map(|name| node.attrs.get(name));
             let operand = match &*node.op {
                 "Select" | "SelectV2" | "Fill" | "Split" | "Concat" | "Conv2DBackpropInput" => 1,
                 "IdentityN" => x.index,
                 _ => 0,
             };
-            match (stated, node.inputs.get(operand)) {
-                (Some(dtype), _) => return dtype,
-                (None, Some(&input)) => x = input,
-                (None, None) => break,
+            path.push(x);
+            match (dtypes.get(&x).copied().or_else(stated), node.inputs.get(operand)) {
+                (Some(dtype), _) => break dtype,
+                // The bound ends a walk around a v1 loop.
+                (None, Some(&input)) if path.len() < graph.nodes.len() => x = input,
+                (None, _) => break DType::F32,
             }
-        }
-        DType::F32
+        };
+        dtypes.extend(path.into_iter().map(|x| (x, dtype)));
+        dtype
     }
 
     /// A scalar of the type of the node's result.

@@ -13,10 +13,13 @@ pub(super) fn rule(g: &Gradient<'_, '_>) -> Result<Option<Gradients>> {
     let results = |first: Output, count: usize| (0..count).map(move |i| Some(first.sibling(i)));
     let all_incoming = || (0..g.incoming.len()).map(|i| g.dy(i)).collect_vec();
     Ok(Some(match op {
-        "Identity" | "Snapshot" | "EnsureShape" | "CheckNumerics" | "XlaSharding" | "ReadVariableOp" => {
-            some([dy()])
-        }
-        "PlaceholderWithDefault" => some([dy()]),
+        "Identity"
+        | "Snapshot"
+        | "EnsureShape"
+        | "CheckNumerics"
+        | "XlaSharding"
+        | "ReadVariableOp"
+        | "PlaceholderWithDefault" => some([dy()]),
         "IdentityN" => g.incoming.clone(),
 
         "Sum" => some([spread(g, dy())]),

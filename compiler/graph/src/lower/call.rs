@@ -4,7 +4,8 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use xlift_hlo::{
-    Binary, DType, Dims, Error, Expr, Formula, Number, Op, Result, Tensor, Value, Values, bail, ensure,
+    Binary, DType, Dims, Error, Expr, Formula, Number, Op, Region, Result, Tensor, Value, Values, bail,
+    ensure,
 };
 
 use super::Scope;
@@ -135,6 +136,11 @@ impl<'a> Call<'a> {
         Ok(size)
     }
 
+    /// The value of an integer scalar that a shape depends on. A negative one counts as zero.
+    pub fn known_size(&self, size: Value) -> Result<usize> {
+        Ok(self.known(size)?.get(0).to_f64() as usize)
+    }
+
     /// An input that names one dimension of `x`.
     pub fn axis(&self, i: usize, x: Value) -> Result<usize> {
         axis_of(self.int(i)?, self.rank(x))
@@ -158,9 +164,23 @@ impl<'a> Call<'a> {
         self.constant(Tensor::from_fn(xlift_hlo::Type::new(dtype, &[values.len()]), |i| values[i]))
     }
 
+    pub fn flat(&self, x: Value) -> Result<Value> {
+        self.reshape(x, &[self.ty(x).count()])
+    }
+
+    /// A vector with no elements, for a result that the op has but does not compute.
+    pub fn empty_like(&self, x: Value) -> Result<Value> {
+        self.full(&self.ty(x).with_dims(&[0]), 0)
+    }
+
     /// Spreads a vector along one dimension of `like`.
     pub fn along(&self, vector: Value, dim: usize, like: Value) -> Result<Value> {
         self.broadcast(vector, &self.dims(like), &[dim])
+    }
+
+    /// Spreads a tensor that has the first dimensions of `like` along the others.
+    pub fn along_leading(&self, x: Value, like: Value) -> Result<Value> {
+        self.broadcast(x, &self.dims(like), &(0..self.rank(x)).collect::<Dims>())
     }
 
     /// The position of each element along one dimension.
@@ -186,26 +206,45 @@ impl<'a> Call<'a> {
         self.convert(self.reduce(Binary::Add, self.widened(x)?, dims)?, self.dtype(x))
     }
 
+    /// A loop inside one op. Its condition and its step can use no value but the state.
+    pub fn repeat<const N: usize>(
+        &self,
+        state: [Value; N],
+        proceed: impl Fn(&Call<'_>, [Value; N]) -> Result<Value>,
+        step: impl Fn(&Call<'_>, [Value; N]) -> Result<[Value; N]>,
+    ) -> Result<[Value; N]> {
+        let region = |is_step: bool| -> Result<Region> {
+            let scope = self.nested();
+            scope.set_origin(&self.origin());
+            let (c, state) = (Call { scope: &scope, ..*self }, state.map(|x| scope.varying(self.ty(x))));
+            let results = if is_step { step(&c, state)?.into() } else { vec![proceed(&c, state)?] };
+            Ok(scope.close(&results).func.into())
+        };
+        let finals = self.push(Op::While { cond: region(false)?, body: region(true)? }, &state)?;
+        Ok(std::array::from_fn(|i| finals[i]))
+    }
+
     /// Ends the run, as TensorFlow's kernel would, unless every element of `condition` is true.
     pub fn require(&self, condition: Value, problem: &str) -> Result<()> {
         let is_true = |known: Tensor| known.bytes().iter().all(|&byte| byte == 1);
         if !self.evaluate(condition).is_some_and(is_true) {
             let all = self.reduce(Binary::And, condition, &(0..self.rank(condition)).collect::<Dims>())?;
-            self.push(Op::Assert(format!("node `{}`: {problem}", self.node.name).into()), &[all])?;
+            self.set_origin(&self.node.place());
+            self.push(Op::Assert(problem.into()), &[all])?;
+            self.set_origin(&self.node.origin());
         }
         Ok(())
     }
 
-    /// Requires every index to be in `0..size`.
+    /// Whether each index is in `0..size`.
+    pub fn is_below(&self, indices: Value, size: usize) -> Result<Value> {
+        let is_narrow = self.dtype(indices) == DType::I32 && size <= i32::MAX as usize;
+        let indices = if is_narrow { indices } else { self.convert(indices, DType::I64)? };
+        self.formula([indices], |[i]| i.ge(0) & i.lt(size))
+    }
+
     pub fn require_below(&self, indices: Value, size: usize, what: &str) -> Result<()> {
-        let indices = if self.dtype(indices) == DType::I32 && size <= i32::MAX as usize {
-            indices
-        } else {
-            self.convert(indices, DType::I64)?
-        };
-        let low = self.ge(indices, self.scalar_like(indices, 0))?;
-        let inside = self.and(low, self.lt(indices, self.scalar_like(indices, size))?)?;
-        self.require(inside, &format!("{what} is not in [0, {size})"))
+        self.require(self.is_below(indices, size)?, &format!("{what} is not in [0, {size})"))
     }
 }
 

@@ -19,7 +19,8 @@ pub(crate) use call::{Call, axis_of, broadcast_dims};
 pub(crate) use scope::{Closure, Scope};
 pub use whole::{WholeModule, lower_whole};
 
-use crate::{Datum, Graph, Library, NodeId, Output, Variables, rewrite};
+use crate::functionalize::functionalize;
+use crate::{Datum, Function, Graph, Library, NodeId, Output, Variables, View, rewrite};
 
 /// What a parameter of a module or a probe is given.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -29,12 +30,32 @@ pub enum Source {
     Variable(Arc<str>),
 }
 
+impl Source {
+    pub fn value(&self, inputs: &[Tensor], variables: &View<'_>) -> Result<Tensor> {
+        match self {
+            Self::Input(i) => Ok(inputs[*i].clone()),
+            Self::Variable(name) => variables.read(name),
+        }
+    }
+}
+
 /// Where an output is found. Only the first kind needs any code.
 #[derive(Clone, Debug)]
 pub enum Place {
     Result(usize),
     Param(usize),
     Constant(Tensor),
+}
+
+impl Place {
+    /// What is found here, given a module's results and parameters.
+    pub fn find<T: Clone>(&self, results: &[T], params: &[T], constant: impl FnOnce(&Tensor) -> T) -> T {
+        match self {
+            Self::Result(i) => results[*i].clone(),
+            Self::Param(i) => params[*i].clone(),
+            Self::Constant(tensor) => constant(tensor),
+        }
+    }
 }
 
 pub struct Lowered {
@@ -95,6 +116,28 @@ pub(crate) fn evaluate(graph: &Graph, nodes: &[NodeId], output: Output) -> Resul
         Place::Constant(tensor) => Ok(tensor.clone()),
         _ => probe(lowered.module.main, Vec::new()),
     }
+}
+
+/// Runs a function of no arguments on the evaluator, and returns the values that it gives variables.
+pub(crate) fn evaluate_writes(
+    function: &Function,
+    library: &Arc<Library>,
+    variables: &Variables,
+) -> Result<Vec<(Arc<str>, Tensor)>> {
+    let (function, library) = &functionalize(function, library)?;
+    let arguments = |params: &[Source]| -> Result<Vec<Tensor>> {
+        params.iter().map(|param| param.value(&[], &variables.view())).collect()
+    };
+    let probe = |func, params: Vec<_>| Ok(xlift_hlo::evaluate(&func, &arguments(&params)?)?.remove(0));
+    let environment = Environment { library, variables, probe: Some(&probe) };
+    let lowered = lower_with(environment, |scope| scope.call(function, Vec::new()))?;
+    let args = arguments(&lowered.params)?;
+    let results = xlift_hlo::evaluate(&lowered.module.main, &args)?;
+    Ok(lowered
+        .writes
+        .into_iter()
+        .map(|(name, place)| (name, place.find(&results, &args, Tensor::clone)))
+        .collect())
 }
 
 /// Lowers whatever `body` adds to the outermost scope.

@@ -8,7 +8,6 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 use xlift_hlo::{
     Builder, Def, Error, Func, Op, OpSharding, Origin, Result, Tensor, Type, Value, Values, bail, ensure,
-    evaluate,
 };
 
 use super::{Call, Environment, Source};
@@ -21,7 +20,7 @@ pub(crate) struct Shared<'a> {
     pub environment: Environment<'a>,
     pub holds_frozen: Cell<bool>,
     pub absent: RefCell<Vec<Arc<str>>>,
-    /// Nodes lowered so far. Nested calls and loops can multiply them without end.
+    /// Results lowered so far. Nested calls and loops can multiply them without end.
     pub work: Cell<usize>,
     /// The nodes that needed a probe where there is none. The module is then refused, and lowering goes on with
     /// guesses only to find the rest of them.
@@ -178,11 +177,16 @@ impl<'a> Scope<'a> {
             };
             return probe(func, params.into_iter().filter_map(source).collect());
         };
+        // The enclosing scope works it out, so that a probe answers with this value and not with its operands.
+        ensure!(
+            !func.nodes().iter().any(|node| node.op.has_effects()),
+            "a shape depends on a branch with effects"
+        );
         let args = params.into_iter().map(|param| match param {
-            Param::Capture(outer) => parent.known_for(user, outer),
+            Param::Capture(outer) => Ok(outer),
             _ => bail!("a shape changes from one iteration of a loop to the next"),
         });
-        Ok(evaluate(&func, &args.collect::<Result<Vec<_>>>()?)?.remove(0))
+        parent.known_for(user, parent.inline(&func, &args.collect::<Result<Vec<_>>>()?)?[0])
     }
 
     /// The function that computes just `value`, and the parameters of this scope that it takes.
@@ -260,8 +264,11 @@ impl<'a> Scope<'a> {
     fn lower_node(&self, node: &Node, inputs: &[Datum<Value>]) -> Result<Vec<Datum<Value>>> {
         self.set_origin(&node.origin());
         let lower = || {
-            let work = self.shared.work.replace(self.shared.work.get() + 1);
-            ensure!(work < MAX_NODES, "the graph has over {MAX_NODES} nodes once its calls are expanded");
+            self.shared.work.update(|work| work + node.result_count().max(1));
+            ensure!(
+                self.shared.work.get() < MAX_NODES,
+                "the graph has over {MAX_NODES} tensors once its calls are expanded"
+            );
             let Some(op) = ops::find(node.kind()) else { bail!("the op {} is not supported", node.op) };
             let mut results = op.lower(&Call { scope: self, node, inputs })?;
             if let Some(bytes) = node.attrs.get("_XlaSharding").filter(|_| &*node.op != "XlaSharding") {

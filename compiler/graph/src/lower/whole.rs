@@ -51,11 +51,9 @@ pub fn lower_whole(
 
     lowered.writes.retain(|write| Dump::from_variable(&write.0).is_none());
     let (b, main, view) = (Builder::new(), &lowered.module.main, variables.view());
-    let written_type = |place: &Place| match place {
-        Place::Result(i) => main.ty(main.results()[*i]).clone(),
-        Place::Param(i) => main.ty(main.params()[*i]).clone(),
-        Place::Constant(tensor) => tensor.ty().clone(),
-    };
+    let (result_types, param_types) =
+        (main.result_types().cloned().collect_vec(), main.param_types().cloned().collect_vec());
+    let written_type = |place: &Place| place.find(&result_types, &param_types, |tensor| tensor.ty().clone());
     let value = |(name, place): &(Arc<str>, Place)| {
         view.get(name).cloned().unwrap_or_else(|| Tensor::zeros(written_type(place)))
     };
@@ -81,12 +79,10 @@ pub fn lower_whole(
     let args: Vec<Value> = lowered.params.iter().map(arg).try_collect()?;
     let results = b.inline(main, &args)?;
     let places: Vec<_> = lowered.outputs.iter().map(Datum::tensor).try_collect()?;
-    let results =
-        places.into_iter().chain(lowered.writes.iter().map(|write| &write.1)).map(|place| match place {
-            Place::Result(i) => results[*i],
-            Place::Param(i) => args[*i],
-            Place::Constant(tensor) => b.constant(tensor.clone()),
-        });
+    let results = places
+        .into_iter()
+        .chain(lowered.writes.iter().map(|write| &write.1))
+        .map(|place| place.find(&results, &args, |tensor| b.constant(tensor.clone())));
     let (results, names) = (results.collect_vec(), || lowered.writes.iter().map(|write| write.0.to_string()));
     Ok(WholeModule {
         module: b.finish(&results).into(),

@@ -37,8 +37,8 @@ pub(super) const OPS: &[OpDef] = &[
         c.require(c.arg(0)?, &format!("assertion failed: {}", texts.format(" ")))
     }),
     one("CheckNumerics CheckNumericsV2", |c| {
-        let (x, message) = (c.arg(0)?, c.attr_or("message", "")?);
-        c.require(c.unary(Unary::IsFinite, x)?, &format!("{message}: the tensor holds a NaN or an infinity"))
+        let (x, parts) = (c.arg(0)?, [c.attr_or("message", "")?, "the tensor holds a NaN or an infinity"]);
+        c.require(c.unary(Unary::IsFinite, x)?, &parts.iter().filter(|part| !part.is_empty()).join(": "))
             .map(|()| x)
     }),
 ];

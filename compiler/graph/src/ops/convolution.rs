@@ -41,7 +41,8 @@ pub(super) fn windows(
     let padding = c.attr::<&str>("padding")?;
     let window = |(d, (&dim, &size, &stride, dilation)): (usize, (&usize, &usize, &usize, usize))| {
         let span = (size - 1) * dilation + 1;
-        let same = ((dim.div_ceil(stride).max(1) - 1) * stride + span).saturating_sub(dim);
+        let same =
+            dim.div_ceil(stride).checked_sub(1).map_or(0, |last| (last * stride + span).saturating_sub(dim));
         let (low, high) = match (padding, explicit.get(2 * d..2 * d + 2)) {
             ("VALID", _) => (0, 0),
             ("SAME", _) => (same / 2, same - same / 2),

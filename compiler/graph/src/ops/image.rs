@@ -1,9 +1,8 @@
-//! Colour spaces, patches and projective warps.
+//! Colour spaces, projective warps and crops.
 
-use itertools::{Itertools, iproduct};
-use xlift_hlo::{DType, Expr, Formula, Result, SliceDim, Value, bail, ensure};
+use itertools::Itertools;
+use xlift_hlo::{DType, Expr, Formula, Result, Unary, Value, bail, ensure};
 
-use super::convolution::windows;
 use super::indexing::take;
 use super::shape::{pick, stack};
 use super::{OpDef, one};
@@ -13,9 +12,9 @@ pub(super) const OPS: &[OpDef] = &[
     one("RGBToHSV", |c| recolor(c, &[], |rgb, _| to_hsv(rgb))),
     one("HSVToRGB", |c| recolor(c, &[], |hsv, _| to_rgb(hsv))),
     one("AdjustHue", |c| {
-        recolor(c, &[c.arg(1)?], |rgb, delta| {
-            let [h, s, v] = to_hsv(rgb);
-            to_rgb([h + delta[0] - (h + delta[0]).floor(), s, v])
+        recolor(c, &[c.arg(1)?], |rgb @ [r, g, b], delta| {
+            let hue = to_hsv(rgb)[0] + delta[0];
+            of_hue(hue - hue.floor(), r.min(g).min(b), r.max(g).max(b))
         })
     }),
     one("AdjustSaturation", |c| {
@@ -31,7 +30,7 @@ pub(super) const OPS: &[OpDef] = &[
         let means = c.broadcast(means, &c.dims(x), &(0..rows).chain([rows + 2]).collect_vec())?;
         c.formula([x, means, c.convert(factor, c.dtype(x))?], |[x, mean, factor]| (x - mean) * factor + mean)
     }),
-    one("ExtractImagePatches", patches),
+    one("CropAndResize", crop),
     one("ImageProjectiveTransformV2 ImageProjectiveTransformV3", warp),
 ];
 
@@ -61,30 +60,14 @@ fn to_hsv([r, g, b]: Pixel<'_>) -> Pixel<'_> {
 }
 
 fn to_rgb([hue, saturation, value]: Pixel<'_>) -> Pixel<'_> {
-    let sixths = hue * 6;
-    let ramps = [(sixths - 3).abs() - 1, 2.0 - (sixths - 2).abs(), 2.0 - (sixths - 4).abs()];
-    ramps.map(|ramp| (1.0 - saturation + saturation * ramp.max(0).min(1)) * value)
+    of_hue(hue, (1.0 - saturation) * value, value)
 }
 
-fn patches(c: &Call<'_>) -> Result<Value> {
-    let x = c.arg(0)?;
-    let (dims, sizes, rates) =
-        (c.shape::<4>(x)?, c.attr::<Vec<usize>>("ksizes")?, c.attr::<Vec<usize>>("rates")?);
-    let spans =
-        sizes.iter().zip(&rates).map(|(size, rate)| (size * rate + 1).saturating_sub(*rate)).collect_vec();
-    let window = windows(c, &dims, &spans, &c.attr::<Vec<usize>>("strides")?)?;
-    let padded = c.pad(x, c.scalar_like(x, 0), window.iter().map(|window| window.padding()))?;
-    let range = |d: usize, tap: usize| {
-        let (start, stride) = (tap * rates[d], window[d].stride);
-        SliceDim {
-            start,
-            limit: start + (window[d].positions(dims[d]) * stride + 1).saturating_sub(stride),
-            stride,
-        }
-    };
-    let taps = iproduct!(0..sizes[1], 0..sizes[2]);
-    let parts = taps.map(|(i, j)| c.slice(padded, [range(0, 0), range(1, i), range(2, j), range(3, 0)]));
-    c.concatenate(&parts.collect::<Result<Vec<_>>>()?, 3)
+/// The colour of a hue whose channels range from `low` to `high`.
+fn of_hue<'a>(hue: Expr<'a>, low: Expr<'a>, high: Expr<'a>) -> Pixel<'a> {
+    let sixths = hue * 6;
+    let ramps = [(sixths - 3).abs() - 1, 2.0 - (sixths - 2).abs(), 2.0 - (sixths - 4).abs()];
+    ramps.map(|ramp| low + (high - low) * ramp.max(0).min(1))
 }
 
 /// Brings a coordinate that is outside `0..size` back in, as the fill mode says.
@@ -108,12 +91,9 @@ fn wrapped<'a>(at: Expr<'a>, size: usize, mode: &str) -> Result<Expr<'a>> {
 
 fn warp(c: &Call<'_>) -> Result<Value> {
     let ([images, transforms], formula) = (c.args()?, Formula::new(c));
-    let [count, height, width, channels] = c.shape(images)?;
-    let &[rows, columns] = &c.sizes(2)?[..] else { bail!("the output shape must be a height and a width") };
-    let (grid, transforms) = ([count, rows, columns], c.broadcast_to(transforms, &[count, 8])?);
-    let t: Vec<_> = (0..8)
-        .map(|i| Ok(formula.of(c.broadcast(pick(c, transforms, 1, i)?, &grid, &[0])?)))
-        .collect::<Result<_>>()?;
+    let [count, height, width, _] = c.shape(images)?;
+    let grid = output_grid(c, count, 2)?;
+    let t = parameters::<8>(c, transforms, &grid)?.map(|t| formula.of(t));
     let (y, x) =
         (formula.of(c.positions(DType::F32, &grid, 1)?), formula.of(c.positions(DType::F32, &grid, 2)?));
     let (depth, mode) = (t[6] * x + t[7] * y + 1, c.attr_or("fill_mode", "CONSTANT")?);
@@ -121,30 +101,76 @@ fn warp(c: &Call<'_>) -> Result<Value> {
     let source_y = wrapped((t[3] * x + t[4] * y + t[5]) / depth, height, mode)?;
 
     let wide = if c.dtype(images) == DType::F64 { DType::F64 } else { DType::F32 };
-    let pixels = c.reshape(c.convert(images, wide)?, &[count, height * width, channels])?;
-    let fill = formula.of(if c.inputs.len() > 3 { c.arg(3)? } else { c.scalar(wide, 0) }).convert(wide);
-    let spread = |x: Expr<'_>| {
-        Ok::<_, xlift_hlo::Error>(formula.of(c.broadcast(
-            x.finish()?,
-            &[count, rows, columns, channels],
-            &[0, 1, 2],
-        )?))
+    let fill = if c.inputs.len() > 3 { c.convert(c.arg(3)?, wide)? } else { c.scalar(wide, 0) };
+    let places = [c.positions(DType::I32, &grid, 0)?, source_y.finish()?, source_x.finish()?];
+    let result =
+        sample(c, c.convert(images, wide)?, places, fill, c.attr::<&str>("interpolation")? == "NEAREST")?;
+    c.convert(c.select(c.along_leading(depth.eq(0).finish()?, result)?, fill, result)?, c.dtype(images))
+}
+
+fn crop(c: &Call<'_>) -> Result<Value> {
+    let ([images, boxes, owners], formula) = (c.args()?, Formula::new(c));
+    let (dims, grid) = (c.shape::<4>(images)?, output_grid(c, c.shape::<1>(owners)?[0], 3)?);
+    c.require_below(owners, dims[0], "a box's image")?;
+    let corners = parameters::<4>(c, boxes, &grid)?.map(|corner| formula.of(corner));
+    let source = |d: usize| -> Result<_> {
+        let (from, to, last) = (corners[d - 1], corners[d + 1], dims[d] as f64 - 1.0);
+        let at = match grid[d] {
+            1 => (from + to) * 0.5 * last,
+            size => {
+                from * last
+                    + formula.of(c.positions(DType::F32, &grid, d)?)
+                        * ((to - from) * last / (size as f64 - 1.0))
+            }
+        };
+        Ok((at.finish()?, at.ge(0) & at.le(last)))
     };
-    let read = |y: Expr<'_>, x: Expr<'_>| {
-        let (y, x) = (formula.of(y.finish()?), formula.of(x.finish()?));
-        let inside = spread(y.ge(0) & y.lt(height) & x.ge(0) & x.lt(width))?;
-        let position = (y.convert(DType::I32) * width + x.convert(DType::I32)).finish()?;
-        Ok::<_, xlift_hlo::Error>(inside.select(formula.of(take(c, pixels, position, 1, 1)?), fill))
+    let ((y, has_row), (x, has_column)) = (source(1)?, source(2)?);
+    let (images, is_nearest) =
+        (c.convert(images, DType::F32)?, c.attr_or("method", "bilinear")? == "nearest");
+    let result = sample(c, images, [c.along(owners, 0, y)?, y, x], c.scalar(DType::F32, 0), is_nearest)?;
+    let outside = c.scalar(DType::F32, c.attr_or("extrapolation_value", 0_f32)?);
+    c.select(c.along_leading((has_row & has_column).finish()?, result)?, result, outside)
+}
+
+/// `count` images of the height and the width that an input gives.
+fn output_grid(c: &Call<'_>, count: usize, input: usize) -> Result<[usize; 3]> {
+    let &[rows, columns] = &c.sizes(input)?[..] else {
+        bail!("the output shape must be a height and a width")
     };
-    let result = if c.attr::<&str>("interpolation")? == "NEAREST" {
-        let round =
-            |at: Expr<'_>| c.unary(xlift_hlo::Unary::RoundAway, at.finish()?).map(|at| formula.of(at));
-        read(round(source_y)?, round(source_x)?)?
-    } else {
-        let (top, left) = (source_y.floor(), source_x.floor());
-        let (down, right) = (spread(source_y - top)?.convert(wide), spread(source_x - left)?.convert(wide));
-        let row = |y| Ok::<_, xlift_hlo::Error>(read(y, left)? * (1.0 - right) + read(y, left + 1)? * right);
-        row(top)? * (1.0 - down) + row(top + 1)? * down
+    Ok([count, rows, columns])
+}
+
+/// Each column of a matrix that has a row for each image, spread over the pixels.
+fn parameters<const N: usize>(c: &Call<'_>, matrix: Value, grid: &[usize; 3]) -> Result<[Value; N]> {
+    let (matrix, mut columns) = (c.broadcast_to(matrix, &[grid[0], N])?, [matrix; N]);
+    for (i, column) in columns.iter_mut().enumerate() {
+        *column = c.broadcast(pick(c, matrix, 1, i)?, grid, &[0])?;
+    }
+    Ok(columns)
+}
+
+/// The colours at these places, each an image's number, a row and a column. Pixels outside an image are `fill`.
+fn sample(c: &Call<'_>, images: Value, places: [Value; 3], fill: Value, is_nearest: bool) -> Result<Value> {
+    let ([count, height, width, channels], [image, y, x]) = (c.shape(images)?, places);
+    ensure!(count * height * width <= i32::MAX as usize, "{} has too many pixels", c.ty(images));
+    let pixels = c.reshape(images, &[count * height * width, channels])?;
+    let read = |y, x| {
+        let position = c.formula([image, y, x], |[image, y, x]| {
+            (image * height + y.convert(DType::I32)) * width + x.convert(DType::I32)
+        })?;
+        let inside = c.formula([y, x], |[y, x]| y.ge(0) & y.lt(height) & x.ge(0) & x.lt(width))?;
+        let colours = take(c, pixels, position, 0, 0)?;
+        c.select(c.along_leading(inside, colours)?, colours, fill)
     };
-    spread(depth.eq(0))?.select(fill, result).convert(c.dtype(images)).finish()
+    if is_nearest {
+        return read(c.unary(Unary::RoundAway, y)?, c.unary(Unary::RoundAway, x)?);
+    }
+    let between = |at, read: &dyn Fn(Value) -> Result<Value>| {
+        let before = c.floor(at)?;
+        let (first, second) = (read(before)?, read(c.add(before, c.scalar_like(at, 1))?)?);
+        let share = c.along_leading(c.convert(c.sub(at, before)?, c.dtype(first))?, first)?;
+        c.formula([first, second, share], |[first, second, share]| first * (1.0 - share) + second * share)
+    };
+    between(y, &|y| between(x, &|x| read(y, x)))
 }

@@ -1,7 +1,9 @@
 //! Gathers and scatters. An index out of range ends the run, as it does in TensorFlow's CPU kernels.
 
 use itertools::Itertools;
-use xlift_hlo::{Binary, DType, Dims, IndexingDims, Op, Result, Type, Value, ensure};
+use xlift_hlo::{
+    Binary, DType, Dims, IndexingDims, Op, Result, Type, Value, Values, bail, ensure, row_major_strides,
+};
 
 use super::shape::pick;
 use super::{OpDef, one};
@@ -18,18 +20,23 @@ pub(super) const OPS: &[OpDef] = &[
     one("TensorScatterUpdate TensorScatterAdd TensorScatterSub TensorScatterMin TensorScatterMax", |c| {
         c.args().and_then(|[x, indices, updates]| scatter_nd(c, x, indices, updates, combiner_in_name(c)))
     }),
-    one("SparseToDense", |c| {
-        let ([indices, _, values, default], dims) = (c.args()?, c.sizes(1)?);
-        let count = c.dims(indices).first().copied().unwrap_or(1);
-        let (indices, values) =
-            (c.reshape(indices, &[count, dims.len()])?, c.broadcast_to(values, &[count])?);
-        scatter_nd(c, c.broadcast_to(default, &dims)?, indices, values, None)
+    one("InplaceUpdate InplaceAdd InplaceSub", |c| {
+        let [x, rows, updates] = c.args()?;
+        let Some(&size) = c.dims(x).first() else { bail!("a scalar has no rows") };
+        let rows = c.formula([rows], |[row]| (row % size + size) % size)?;
+        scatter_rows(c, x, rows, updates, combiner_in_name(c))
     }),
     one("InvertPermutation", |c| {
         let order = c.arg(0)?;
-        let [size] = c.shape(order)?;
-        c.require_below(order, size, "an element of the permutation")?;
-        scatter_rows(c, order, order, c.iota(c.ty(order), 0)?, None)
+        let inverse = inverse_permutation(c, order)?;
+        let is_undone = c.eq(take(c, order, inverse, 0, 0)?, c.iota(c.ty(order), 0)?)?;
+        c.require(is_undone, "the input is not a permutation").map(|()| inverse)
+    }),
+    one("UnravelIndex", |c| {
+        let (offsets, dims) = (c.arg(0)?, c.sizes(1)?);
+        c.require_below(offsets, dims.iter().product(), "an index")?;
+        let indices = c.transpose(unravel(c, c.flat(offsets)?, &dims)?, &[1, 0])?;
+        c.reshape(indices, &[&[dims.len()], &c.dims(offsets)[..]].concat())
     }),
     one("ReverseSequence", reverse_sequences),
     one("Roll", roll),
@@ -49,17 +56,20 @@ pub(super) fn gather(c: &Call<'_>, x: Value, axis: usize) -> Result<Value> {
     // An axis of 0 stands for the first dimension after the batch.
     let axis = if axis == 0 { batch } else { axis };
     ensure!(batch <= axis && axis < c.rank(x), "cannot gather along axis {axis} of {}", c.ty(x));
-    ensure!(batch <= c.rank(indices), "the indices {} lack {batch} batch dimensions", c.ty(indices));
+
     c.require_below(indices, c.dims(x)[axis], "an index")?;
     take(c, x, indices, axis, batch)
 }
 
 /// Replaces dimension `axis` of `x` by those of `indices`, but for `batch` leading ones that both share.
-/// Indices are clamped.
+/// Indices are clamped, and an empty dimension gives zeros.
 pub(super) fn take(c: &Call<'_>, x: Value, indices: Value, axis: usize, batch: usize) -> Result<Value> {
     let (mut sizes, rank) = (c.dims(x), c.rank(indices));
     ensure!(axis < sizes.len(), "{} has no axis {axis}", c.ty(x));
-    (0..batch).chain([axis]).for_each(|d| sizes[d] = sizes[d].min(1));
+    ensure!(batch <= rank, "the indices {} lack {batch} batch dimensions", c.ty(indices));
+    let x = if sizes[axis] == 0 { c.pad_dim(x, c.scalar_like(x, 0), axis, 0, 1)? } else { x };
+    (0..batch).for_each(|d| sizes[d] = sizes[d].min(1));
+    sizes[axis] = 1;
     let after = axis + rank - batch;
     let dims = IndexingDims {
         window: (batch..axis).chain(after..after + sizes.len() - axis - 1).collect(),
@@ -84,20 +94,27 @@ fn leading(batch: usize, parts: usize, rank: usize) -> Result<Box<IndexingDims>>
     }))
 }
 
-fn checked_nd(c: &Call<'_>, x: Value, indices: Value) -> Result<Box<IndexingDims>> {
-    let batch = c.last(indices, 1)?;
+/// The dimension numbers for indices of several parts. If the node asks to ignore bad indices, this also gives,
+/// for each part, whether it is in range.
+fn checked_nd(c: &Call<'_>, x: Value, indices: Value) -> Result<(Box<IndexingDims>, Values)> {
+    let (batch, mut masks) = (c.last(indices, 1)?, Values::new());
     let dims = leading(batch, c.dims(indices)[batch], c.rank(x))?;
     for &d in &dims.index_map {
-        c.require_below(pick(c, indices, batch, d)?, c.dims(x)[d], &format!("an index into dimension {d}"))?;
+        let (part, size) = (pick(c, indices, batch, d)?, c.dims(x)[d]);
+        match c.attr_or("bad_indices_policy", "")? {
+            "IGNORE" => masks.push(c.is_below(part, size)?),
+            _ => c.require_below(part, size, &format!("an index into dimension {d}"))?,
+        }
     }
-    Ok(dims)
+    Ok((dims, masks))
 }
 
 pub(super) fn gather_nd(c: &Call<'_>, x: Value) -> Result<Value> {
     let indices = c.arg(1)?;
-    let (dims, mut sizes) = (checked_nd(c, x, indices)?, c.dims(x));
+    let ((dims, masks), mut sizes) = (checked_nd(c, x, indices)?, c.dims(x));
     dims.collapsed.iter().for_each(|&d| sizes[d] = sizes[d].min(1));
-    c.op(Op::Gather { dims, slice_sizes: sizes }, &[x, indices])
+    let slices = c.op(Op::Gather { dims, slice_sizes: sizes }, &[x, indices])?;
+    masks.into_iter().try_fold(slices, |slices, mask| c.only_where(c.along_leading(mask, slices)?, slices))
 }
 
 pub(super) fn scatter_nd(
@@ -107,7 +124,7 @@ pub(super) fn scatter_nd(
     updates: Value,
     op: Option<Binary>,
 ) -> Result<Value> {
-    scatter(c, checked_nd(c, x, indices)?, [x, indices, updates], op)
+    scatter(c, checked_nd(c, x, indices)?.0, [x, indices, updates], op)
 }
 
 /// Combines `updates` into the rows of `x` that `indices` name. An index out of range is dropped.
@@ -133,6 +150,38 @@ fn scatter(c: &Call<'_>, dims: Box<IndexingDims>, operands: [Value; 3], op: Opti
     c.op(Op::Scatter { dims, combiner }, &operands)
 }
 
+pub(super) fn inverse_permutation(c: &Call<'_>, order: Value) -> Result<Value> {
+    let positions = c.positions(c.dtype(order), &c.shape::<1>(order)?, 0)?;
+    scatter_rows(c, positions, order, positions, None)
+}
+
+/// The permutation that results from swapping each position in turn with the one this far after it.
+pub(super) fn after_swaps(c: &Call<'_>, distances: Value) -> Result<Value> {
+    let ([size], order) = (c.shape(distances)?, c.iota(c.ty(distances), 0)?);
+    if size == 0 {
+        return Ok(order);
+    }
+    let [_, order, _] = c.repeat(
+        [c.scalar_like(order, 0), order, distances],
+        |c, [i, ..]| c.lt(i, c.scalar_like(i, size)),
+        |c, [i, order, distances]| {
+            let at = |x, i| c.dynamic_slice(x, &[i], &[1]);
+            let j = c.add(i, c.reshape(at(distances, i)?, &[])?)?;
+            let (first, second) = (at(order, i)?, at(order, j)?);
+            let order = c.dynamic_update_slice(c.dynamic_update_slice(order, second, &[i])?, first, &[j])?;
+            Ok([c.add(i, c.scalar_like(i, 1))?, order, distances])
+        },
+    )?;
+    Ok(order)
+}
+
+/// For each of a vector of row-major offsets into a shape, a row that holds its index.
+pub(super) fn unravel(c: &Call<'_>, offsets: Value, dims: &[usize]) -> Result<Value> {
+    let offsets = c.broadcast(offsets, &[c.shape::<1>(offsets)?[0], dims.len()], &[0])?;
+    let spread = |row: &[usize]| c.along(c.vector(c.dtype(offsets), row), 1, offsets);
+    c.rem(c.div(offsets, spread(&row_major_strides(dims))?)?, spread(dims)?)
+}
+
 fn reverse_sequences(c: &Call<'_>) -> Result<Value> {
     let [x, lengths] = c.args()?;
     let (batch, time) =
@@ -147,7 +196,9 @@ fn reverse_sequences(c: &Call<'_>) -> Result<Value> {
 }
 
 fn roll(c: &Call<'_>) -> Result<Value> {
-    c.ints(1)?.into_iter().zip(c.ints(2)?).try_fold(c.arg(0)?, |x, (shift, axis)| {
+    let (shifts, axes) = (c.ints(1)?, c.ints(2)?);
+    ensure!(shifts.len() == axes.len(), "each of the axes {axes:?} must have one shift");
+    shifts.into_iter().zip(axes).try_fold(c.arg(0)?, |x, (shift, axis)| {
         let axis = axis_of(axis, c.rank(x))?;
         let size = c.dims(x)[axis];
         let cut = size - shift.rem_euclid(size.max(1) as i64) as usize;

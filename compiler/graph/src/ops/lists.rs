@@ -22,6 +22,7 @@ pub(super) const OPS: &[OpDef] = &[
         done(List { length: bound.map(|_| c.scalar(DType::I32, 0)), ..list })
     }),
     any("TensorListFromTensor", Single, |c| done(holding(c, c.arg(0)?)?)),
+    any("TensorListSplit", Single, |c| done(holding(c, split(c, 0, 2)?)?)),
     one("TensorListStack", |c| stacked(c, &list_at(c, 0)?, &shape_at(c, 1)?)),
     any("TensorListConcatV2", Named("tensor lengths"), |c| {
         concatenated(c, &list_at(c, 0)?, &shape_at(c, 1)?)
@@ -80,6 +81,9 @@ pub(super) const OPS: &[OpDef] = &[
     one("TensorArrayReadV3 TensorArrayGatherV3", |c| {
         get(c, &list_at(c, 2)?, c.arg(1)?, &c.attr_or("element_shape", Shape(None))?)
     }),
+    any("TensorArraySplitV3", Single, |c| {
+        done(List { grows: list_at(c, 3)?.grows, ..holding(c, split(c, 1, 2)?)? })
+    }),
     one("TensorArraySizeV3", |c| Ok(length(c, &list_at(c, 1)?))),
     any("TensorArrayConcatV3", Named("value lengths"), |c| concatenated(c, &list_at(c, 1)?, &Shape(None))),
     effect("TensorArrayCloseV3", |_| Ok(())),
@@ -114,7 +118,7 @@ fn reserve(c: &Call<'_>, dtype: DType, element: Shape, capacity: usize) -> Resul
 fn holding(c: &Call<'_>, buffer: Value) -> Result<List> {
     let dims = c.dims(buffer);
     let Some((&capacity, element)) = dims.split_first() else { bail!("a scalar cannot be made a list") };
-    let element = Shape(Some(element.iter().copied().map(Some).collect()));
+    let element = Shape::from(element);
     Ok(List { dtype: c.dtype(buffer), element, capacity, buffer: Some(buffer), length: None, grows: false })
 }
 
@@ -136,16 +140,34 @@ fn buffer(c: &Call<'_>, list: &List, hint: &Shape) -> Result<Value> {
 }
 
 fn stacked(c: &Call<'_>, list: &List, hint: &Shape) -> Result<Value> {
-    let length = c.known(length(c, list))?.get(0).to_f64() as usize;
+    let length = c.known_size(length(c, list))?;
     let buffer = buffer(c, list, hint)?;
     if length == list.capacity { Ok(buffer) } else { c.slice_dim(buffer, 0, 0..length) }
 }
 
 fn concatenated(c: &Call<'_>, list: &List, hint: &Shape) -> Result<Data> {
-    let all = stacked(c, list, hint)?;
+    let mut hint = list.element.refined(hint);
+    if let (0, Some(rows)) = (list.capacity, hint.0.iter_mut().flatten().next()) {
+        rows.get_or_insert(0);
+    }
+    let all = stacked(c, list, &hint)?;
     let [count, rows, ref rest @ ..] = c.dims(all)[..] else { bail!("scalars cannot be concatenated") };
     let lengths = c.full(&Type::new(DType::I64, &[count]), rows)?;
     Ok(vec![Datum::Tensor(c.reshape(all, &[&[count * rows], rest].concat())?), Datum::Tensor(lengths)])
+}
+
+/// The rows of one input, stacked in pieces whose lengths another gives.
+fn split(c: &Call<'_>, rows: usize, lengths: usize) -> Result<Value> {
+    let (rows, lengths) = (c.arg(rows)?, c.ints(lengths)?);
+    let length = lengths.first().copied().unwrap_or(0).max(0);
+    ensure!(lengths.iter().all(|&other| other == length), "the elements of a list must all have one shape");
+    c.reshape(
+        rows,
+        &[lengths.len(), length as usize]
+            .into_iter()
+            .chain(c.dims(rows).into_iter().skip(1))
+            .collect::<Dims>(),
+    )
 }
 
 fn corner(c: &Call<'_>, index: Value, buffer: Value) -> Values {
@@ -156,6 +178,9 @@ fn corner(c: &Call<'_>, index: Value, buffer: Value) -> Values {
 fn get(c: &Call<'_>, list: &List, indices: Value, hint: &Shape) -> Result<Value> {
     let buffer = buffer(c, list, hint)?;
     c.require_below(indices, list.capacity, "an index into the list")?;
+    if let Some(length) = list.length {
+        c.require(c.lt(indices, length)?, "an index is past the end of the list")?;
+    }
     if c.rank(indices) > 0 {
         return take(c, buffer, indices, 0, 0);
     }
@@ -178,7 +203,7 @@ fn set(c: &Call<'_>, mut list: List, indices: Value, items: Value, grows: bool) 
         list.element,
         c.ty(items)
     );
-    let old = buffer(c, &list, &Shape(Some(element.into_iter().map(Some).collect())))?;
+    let old = buffer(c, &list, &element[..].into())?;
     c.require_below(indices, list.capacity, "an index into the list")?;
     let new = match c.rank(indices) {
         0 => c.dynamic_update_slice(old, expand(c, items, 0)?, &corner(c, indices, old))?,

@@ -61,7 +61,7 @@ pub(super) const OPS: &[OpDef] = &[
     one("Conj", |c| c.conj(c.arg(0)?)),
     one("Angle", |c| c.pointwise(|[z]| z.imag().atan2(z.real()))),
     one("Complex", |c| c.pointwise(|[x, y]| x.complex(y))),
-    one("Cast", |c| c.convert(c.arg(0)?, c.attr("DstT")?)),
+    one("Cast", cast),
     one("Bitcast", |c| c.bitcast_convert(c.arg(0)?, c.attr("type")?)),
     one("_UnaryOpsComposition", |c| {
         c.attr::<Vec<&str>>("op_names")?.into_iter().try_fold(c.arg(0)?, |x, op| c.apply(op, &[x]))
@@ -72,7 +72,9 @@ pub(super) const OPS: &[OpDef] = &[
     one("Sub", |c| c.pointwise(|[x, y]| x - y)),
     one("Mul", |c| c.pointwise(|[x, y]| x * y)),
     one("Div RealDiv TruncateDiv", |c| match divide(c, |[x, y]| x / y)? {
-        q if &*c.node.op == "TruncateDiv" && c.dtype(q).is_float() => c.formula([q], |[q]| q - q % 1.0),
+        q if &*c.node.op == "TruncateDiv" && c.dtype(q).is_float() => {
+            c.formula([q], |[q]| q.lt(0).select(-(-q).floor(), q.floor()))
+        }
         q => Ok(q),
     }),
     one("Mod TruncateMod", |c| divide(c, |[x, y]| x % y)),
@@ -119,16 +121,6 @@ pub(super) const OPS: &[OpDef] = &[
         let [condition, x, y] = c.args()?;
         c.select(if c.rank(condition) == 1 { c.along(condition, 0, x)? } else { condition }, x, y)
     }),
-    one("FakeQuantWithMinMaxArgs", |c| {
-        fake_quantize(
-            c,
-            c.scalar(DType::F32, c.attr_or("min", -6_f32)?),
-            c.scalar(DType::F32, c.attr_or("max", 6_f32)?),
-        )
-    }),
-    one("FakeQuantWithMinMaxVars FakeQuantWithMinMaxVarsPerChannel", |c| {
-        fake_quantize(c, c.arg(1)?, c.arg(2)?)
-    }),
     // Activations.
     one("Sigmoid", |c| c.logistic(c.arg(0)?)),
     one("Relu", |c| c.pointwise(|[x]| x.max(0))),
@@ -150,9 +142,10 @@ pub(super) const OPS: &[OpDef] = &[
     one("SoftsignGrad", |c| c.pointwise(|[g, x]| g / (x.abs() + 1) / (x.abs() + 1))),
     one("SigmoidGrad", |c| from_result(c, |[y, g]| g * y * (1.0 - y))),
     one("TanhGrad", |c| from_result(c, |[y, g]| g * (1.0 - y * y))),
-    one("SqrtGrad", |c| from_result(c, |[y, g]| g * 0.5 / y)),
-    one("RsqrtGrad", |c| from_result(c, |[y, g]| g * y * (y * y) * -0.5)),
-    one("InvGrad ReciprocalGrad", |c| from_result(c, |[y, g]| -g * y * y)),
+    // These three stay zero where `g` is, so that a masked pole does not spread NaN.
+    one("SqrtGrad", |c| from_result(c, |[y, g]| g.eq(0).select(0, g * 0.5 / y))),
+    one("RsqrtGrad", |c| from_result(c, |[y, g]| g.eq(0).select(0, g * y * (y * y) * -0.5))),
+    one("InvGrad ReciprocalGrad", |c| from_result(c, |[y, g]| g.eq(0).select(0, -g * y * y))),
 ];
 
 type Formula2 = fn([Expr<'_>; 2]) -> Expr<'_>;
@@ -163,6 +156,20 @@ fn total(c: &Call<'_>) -> Result<Datum<Value>> {
         Datum::List(_) => super::lists::total(c),
         _ => (1..c.inputs.len()).try_fold(c.arg(0)?, |sum, i| c.add(sum, c.arg(i)?)).map(Datum::Tensor),
     }
+}
+
+fn cast(c: &Call<'_>) -> Result<Value> {
+    let (mut x, to) = (c.arg(0)?, c.attr::<DType>("DstT")?);
+    if c.flag("Truncate")
+        && let (Some(wide), Some(narrow)) = (c.dtype(x).float_format(), to.float_format())
+        && let Some(dropped) = wide.mantissa_bits.checked_sub(narrow.mantissa_bits)
+        && let Some(word) = DType::integer(false, c.dtype(x).bits())
+    {
+        x = c.formula([x], |[x]| {
+            x.is_nan().select(x, (x.bitcast(word) >> dropped << dropped).bitcast(x.dtype()))
+        })?;
+    }
+    c.convert(x, to)
 }
 
 fn round(c: &Call<'_>, op: Unary) -> Result<Value> {
@@ -214,19 +221,6 @@ fn leak(c: &Call<'_>, value: Value, x: Value) -> Result<Value> {
     let alpha = c.attr_or("alpha", c.attr_or("leakyrelu_alpha", 0.2_f32)?)?;
     ensure!(c.dtype(x).is_float(), "the input must hold floats, not {}", c.dtype(x));
     c.formula([value, x], |[value, x]| x.gt(0).select(value, value * alpha))
-}
-
-/// Rounds to the nearest of evenly spaced levels, which are shifted so that one of them is zero.
-fn fake_quantize(c: &Call<'_>, low: Value, high: Value) -> Result<Value> {
-    let bits = c.attr_or("num_bits", 8_usize)?;
-    ensure!((2..=16).contains(&bits), "num_bits must be from 2 to 16, not {bits}");
-    let steps = (1_i32 << bits) - 1 - i32::from(c.flag("narrow_range"));
-    c.formula(c.broadcast_together([c.arg(0)?, low, high])?, |[x, low, high]| {
-        let scale = (high - low) / steps;
-        let start = -((-low / scale).max(0).min(steps) + 0.5).floor() * scale;
-        let level = ((x - start) / scale + 0.5).floor().max(0).min(steps);
-        (low.eq(0) & high.eq(0)).select(0, level * scale + start)
-    })
 }
 
 fn from_result(c: &Call<'_>, formula: Formula2) -> Result<Value> {

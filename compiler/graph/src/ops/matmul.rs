@@ -2,20 +2,20 @@
 //! that dimension becomes a free one of the other operand, so a batch against one matrix is one product.
 
 use itertools::Itertools;
-use xlift_hlo::{DType, Dims, DotDims, Op, Result, Value, bail, ensure};
+use xlift_hlo::{DType, Dims, DotDims, MAX_RANK, Op, Result, Value, bail, ensure};
 
 use super::{OpDef, one};
 use crate::lower::Call;
 
 pub(super) const OPS: &[OpDef] = &[
-    one("MatMul SparseMatMul", matmul),
-    one("_FusedMatMul", |c| fused(c, matmul(c)?)),
+    one("MatMul", |c| matmul(c, c.args()?)),
+    one("SparseMatMul", |c| matmul(c, [c.widened(c.arg(0)?)?, c.widened(c.arg(1)?)?])),
+    one("_FusedMatMul", |c| fused(c, matmul(c, c.args()?)?)),
     one("BatchMatMul BatchMatMulV2 BatchMatMulV3", batch_matmul),
     one("Einsum XlaEinsum", einsum),
 ];
 
-fn matmul(c: &Call<'_>) -> Result<Value> {
-    let [a, b] = c.args()?;
+fn matmul(c: &Call<'_>, [a, b]: [Value; 2]) -> Result<Value> {
     c.shape::<2>(a).and(c.shape::<2>(b))?;
     c.dot(a, b, DotDims::contracting(usize::from(!c.flag("transpose_a")), usize::from(c.flag("transpose_b"))))
 }
@@ -95,6 +95,7 @@ fn einsum(c: &Call<'_>) -> Result<Value> {
         operands.push(Operand { value, labels });
     }
     let (output, dtype) = (labels(output, broadcast), c.dtype(c.arg(0)?));
+    ensure!(output.len() <= MAX_RANK, "the result would have more than {MAX_RANK} dimensions");
     match <[Operand; 2]>::try_from(operands) {
         Ok([x, y]) => contract(c, x, y, &output, dtype),
         Err(mut only) if only.len() == 1 => arrange(c, only.remove(0).keeping(c, &output)?, &output),

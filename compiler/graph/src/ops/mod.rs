@@ -1,10 +1,13 @@
 //! The table of supported ops. Each entry says how an op lowers, and the little else that is known of it.
 //!
 //! A lowering takes types from its inputs, not from attributes such as `T`, and supplies the default of each
-//! attribute that a file may leave out. It refuses what TensorFlow's CPU kernel refuses.
+//! attribute that a file may leave out. Where TensorFlow's kernels differ, it follows the plain one for CPUs.
 
 mod control;
 mod convolution;
+mod detection;
+mod diagonals;
+mod fake_quantization;
 mod image;
 mod indexing;
 mod linalg;
@@ -12,13 +15,17 @@ mod lists;
 mod math;
 mod matmul;
 mod normalization;
+mod padding;
 mod pooling;
 mod random;
 mod reduction;
 mod resize;
+mod searching;
 mod segments;
 mod shape;
 mod slicing;
+mod sparse;
+mod tables;
 mod variables;
 mod xla;
 
@@ -30,6 +37,7 @@ use rustc_hash::FxHashMap;
 use xlift_hlo::{Result, Value, bail};
 
 pub use control::Control;
+pub(crate) use random::draws_anew;
 pub(crate) use xla::shard;
 
 use crate::lower::Call;
@@ -37,17 +45,24 @@ use crate::{Attr, DataType, Datum, Node};
 
 const FAMILIES: &[(&str, &[OpDef])] = &[
     ("Pointwise", math::OPS),
-    ("Reductions and sorting", reduction::OPS),
+    ("Reductions", reduction::OPS),
+    ("Ranking and searching", searching::OPS),
     ("Constants and shapes", shape::OPS),
-    ("Slices and padding", slicing::OPS),
+    ("Slices", slicing::OPS),
+    ("Splits and padding", padding::OPS),
     ("Gathers and scatters", indexing::OPS),
     ("Segments and selections", segments::OPS),
+    ("Sparse tensors", sparse::OPS),
+    ("Lookup tables", tables::OPS),
     ("Products", matmul::OPS),
     ("Convolutions", convolution::OPS),
     ("Pooling", pooling::OPS),
     ("Normalization and losses", normalization::OPS),
     ("Resizing", resize::OPS),
     ("Images", image::OPS),
+    ("Detection", detection::OPS),
+    ("Simulated quantization", fake_quantization::OPS),
+    ("Diagonals", diagonals::OPS),
     ("Linear algebra and FFT", linalg::OPS),
     ("Random numbers", random::OPS),
     ("Variables and optimizers", variables::OPS),

@@ -14,12 +14,12 @@ pub(super) const OPS: &[OpDef] = &[
     one("Softmax", |c| {
         let x = c.arg(0)?;
         let [_, powers, sums] = softmax_parts(c, x)?;
-        c.convert(c.div(powers, per_row(c, sums, x)?)?, c.dtype(x))
+        c.convert(c.div(powers, c.along_leading(sums, x)?)?, c.dtype(x))
     }),
     one("LogSoftmax", |c| {
         let x = c.arg(0)?;
         let [shifted, _, sums] = softmax_parts(c, x)?;
-        c.convert(c.sub(shifted, per_row(c, c.log(sums)?, x)?)?, c.dtype(x))
+        c.convert(c.sub(shifted, c.along_leading(c.log(sums)?, x)?)?, c.dtype(x))
     }),
     many("SoftmaxCrossEntropyWithLogits", Named("loss backprop"), |c| {
         c.broadcast_args().and_then(|[logits, labels]| cross_entropy(c, logits, labels))
@@ -81,14 +81,10 @@ fn other_dims(c: &Call<'_>, x: Value) -> Result<Dims> {
     Ok((0..c.rank(x)).filter(|&d| d != channels).collect())
 }
 
-fn per_row(c: &Call<'_>, rows: Value, x: Value) -> Result<Value> {
-    c.broadcast(rows, &c.dims(x), &(0..c.rank(rows)).collect::<Dims>())
-}
-
 /// The logits less each row's largest, their exponentials, and each row's sum of those.
 fn softmax_parts(c: &Call<'_>, logits: Value) -> Result<[Value; 3]> {
     let (x, last) = (c.widened(logits)?, [c.last(logits, 1)?]);
-    let shifted = c.sub(x, per_row(c, c.reduce(Binary::Max, x, &last)?, x)?)?;
+    let shifted = c.sub(x, c.along_leading(c.reduce(Binary::Max, x, &last)?, x)?)?;
     let powers = c.exp(shifted)?;
     Ok([shifted, powers, c.sum(powers, &last)?])
 }
@@ -96,10 +92,10 @@ fn softmax_parts(c: &Call<'_>, logits: Value) -> Result<[Value; 3]> {
 /// Each row's loss, and its gradient with respect to the logits.
 fn cross_entropy(c: &Call<'_>, logits: Value, labels: Value) -> Result<Vec<Value>> {
     let ([shifted, powers, sums], labels) = (softmax_parts(c, logits)?, c.widened(labels)?);
-    let surprise = c.sub(per_row(c, c.log(sums)?, logits)?, shifted)?;
+    let surprise = c.sub(c.along_leading(c.log(sums)?, logits)?, shifted)?;
     let losses =
         c.formula([labels, surprise], |[label, surprise]| label.eq(0).select(0, label * surprise))?;
-    let gradient = c.sub(c.div(powers, per_row(c, sums, logits)?)?, labels)?;
+    let gradient = c.sub(c.div(powers, c.along_leading(sums, logits)?)?, labels)?;
     [c.sum(losses, &[c.last(logits, 1)?])?, gradient]
         .into_iter()
         .map(|x| c.convert(x, c.dtype(logits)))
@@ -176,7 +172,7 @@ fn batch_norm_gradient(c: &Call<'_>) -> Result<Vec<Value>> {
             c.formula(parts, |[g, unit, of_scale, of_offset]| g - (of_offset + unit * of_scale) / count)?;
     }
     let of_x = c.convert(c.mul(of_unit, per_channel(c, c.mul(scale, inverse)?, x)?)?, c.dtype(x))?;
-    let nothing = c.full(&c.ty(scale).with_dims(&[0]), 0)?;
+    let nothing = c.empty_like(scale)?;
     Ok(vec![of_x, of_scale, of_offset, nothing, nothing])
 }
 

@@ -1,10 +1,11 @@
-//! Pooling and its gradients.
+//! Pooling and its gradients, and other ops that slide a window without a product.
 
-use itertools::Itertools;
-use xlift_hlo::{Binary, Op, Result, Tensor, Type, Value, WindowDim, bail};
+use itertools::{Itertools, izip};
+use xlift_hlo::{Binary, DType, Dims, Op, Result, SliceDim, Tensor, Type, Value, WindowDim, bail, ensure};
 
 use super::convolution::{transposed, windows};
-use super::{OpDef, one};
+use super::shape::pick;
+use super::{Named, OpDef, many, one};
 use crate::lower::Call;
 
 pub(super) const OPS: &[OpDef] = &[
@@ -18,6 +19,22 @@ pub(super) const OPS: &[OpDef] = &[
         let (window, combiner) = (window(c, &c.dims(x))?, c.combiner(Binary::Add, c.dtype(x))?);
         c.op(Op::SelectAndScatter { window, select, combiner }, &[x, gradient, c.scalar_like(x, 0)])
     }),
+    many("MaxPoolWithArgmax", Named("output argmax"), pool_with_positions),
+    one("Dilation2D", |c| {
+        let [x, filter] = c.args()?;
+        let [height, width, channels] = c.shape(filter)?;
+        let filter = c.reshape(filter, &[height * width, channels])?;
+        ensure!(c.dtype(x).is_float(), "the input must hold floats, not {}", c.dtype(x));
+        let lowest = c.scalar_like(x, f64::NEG_INFINITY);
+        let taps = taps(c, x, lowest, &[1, height, width, 1])?;
+        taps.into_iter().enumerate().try_fold(lowest, |most, (i, tap)| {
+            c.max(most, c.add(tap, c.along(pick(c, filter, 0, i)?, 3, tap)?)?)
+        })
+    }),
+    one("ExtractImagePatches ExtractVolumePatches", |c| {
+        let x = c.arg(0)?;
+        c.concatenate(&taps(c, x, c.scalar_like(x, 0), &c.attr::<Vec<usize>>("ksizes")?)?, c.last(x, 1)?)
+    }),
     one("AvgPool AvgPool3D", |c| {
         let x = c.arg(0)?;
         let window = window(c, &c.dims(x))?;
@@ -27,6 +44,8 @@ pub(super) const OPS: &[OpDef] = &[
     one("AvgPoolGrad AvgPool3DGrad", |c| {
         let (dims, gradient) = (c.sizes(0)?, c.arg(1)?);
         let window = window(c, &dims)?;
+        let pooled: Dims = window.iter().zip(&dims).map(|(window, &size)| window.positions(size)).collect();
+        ensure!(c.dims(gradient) == pooled, "the gradient {} must have the shape {pooled:?}", c.ty(gradient));
         let back = window.iter().zip(&dims).map(|(&window, &size)| transposed(window, size)).collect();
         c.convert(
             pool(c, Binary::Add, averaged(c, c.widened(gradient)?, &window, &dims)?, back)?,
@@ -34,6 +53,9 @@ pub(super) const OPS: &[OpDef] = &[
         )
     }),
 ];
+
+/// Each position of a window that is taken apart becomes a slice of its own.
+const MAX_TAPS: usize = 1 << 16;
 
 fn window(c: &Call<'_>, dims: &[usize]) -> Result<Vec<WindowDim>> {
     if let (true, Some(last)) = (c.node.op.ends_with("V2"), c.inputs.len().checked_sub(2)) {
@@ -50,15 +72,55 @@ pub(super) fn pool(c: &Call<'_>, op: Binary, x: Value, window: Vec<WindowDim>) -
 /// Divides by the number of elements in each window, which leaves out the padding.
 fn averaged(c: &Call<'_>, sums: Value, window: &[WindowDim], dims: &[usize]) -> Result<Value> {
     let padded = window.iter().positions(|window| window.low + window.high > 0).collect_vec();
-    let whole: usize =
-        window.iter().filter(|window| window.low + window.high == 0).map(|window| window.size).product();
+    let whole: f64 = window
+        .iter()
+        .filter(|window| window.low + window.high == 0)
+        .map(|window| window.size as f64)
+        .product();
     let sizes = padded.iter().map(|&d| window[d].positions(dims[d])).collect_vec();
     let counts = Tensor::from_fn(Type::new(c.dtype(sums), &sizes), |mut i| {
-        padded.iter().zip(&sizes).rev().fold(whole as i64, |count, (&d, size)| {
+        padded.iter().zip(&sizes).rev().fold(whole, |count, (&d, size)| {
             let start = (i % size * window[d].stride) as i64 - window[d].low;
             i /= size;
-            count * ((start + window[d].size as i64).min(dims[d] as i64) - start.max(0))
+            count * ((start + window[d].size as i64).min(dims[d] as i64) - start.max(0)) as f64
         })
     });
     c.div(sums, c.broadcast(c.constant(counts), &c.dims(sums), &padded)?)
+}
+
+/// For each position in a window, in row-major order, the elements that it passes over.
+fn taps(c: &Call<'_>, x: Value, fill: Value, sizes: &[usize]) -> Result<Vec<Value>> {
+    let (dims, rates) = (c.dims(x), c.attr_or("rates", vec![1_usize; sizes.len()])?);
+    let count = sizes.iter().fold(1_usize, |count, &size| count.saturating_mul(size));
+    ensure!((1..=MAX_TAPS).contains(&count), "the window {sizes:?} must have from 1 to {MAX_TAPS} elements");
+    ensure!(rates.len() == sizes.len(), "the rates {rates:?} do not suit the window {sizes:?}");
+    let spans = sizes.iter().zip(&rates).map(|(size, rate)| (size - 1) * rate + 1).collect_vec();
+    let window = windows(c, &dims, &spans, &c.attr::<Vec<usize>>("strides")?)?;
+    let padded = c.pad(x, fill, window.iter().map(|window| window.padding()))?;
+    let range = |(tap, rate, window, &size): (usize, &usize, &WindowDim, &usize)| match window.positions(size)
+    {
+        0 => (0..0).into(),
+        count => SliceDim {
+            start: tap * rate,
+            limit: tap * rate + (count - 1) * window.stride + 1,
+            stride: window.stride,
+        },
+    };
+    let positions = sizes.iter().map(|&size| 0..size).multi_cartesian_product();
+    positions.map(|position| c.slice(padded, izip!(position, &rates, &window, &dims).map(range))).collect()
+}
+
+/// Each window's largest element, and the row-major offset of its first occurrence.
+fn pool_with_positions(c: &Call<'_>) -> Result<Vec<Value>> {
+    let (x, sizes) = (c.arg(0)?, c.attr::<Vec<usize>>("ksize")?);
+    let (dims, index) = (c.shape::<4>(x)?, c.attr_or("Targmax", DType::I64)?);
+    let counted = &dims[usize::from(!c.flag("include_batch_in_index"))..];
+    let offsets = c.reshape(c.positions(index, &[counted.iter().product()], 0)?, counted)?;
+    let offsets = taps(c, c.broadcast_to(offsets, &dims)?, c.scalar(index, -1), &sizes)?;
+    let mut candidates = taps(c, x, c.scalar_like(x, 0), &sizes)?.into_iter().zip(offsets);
+    candidates.try_fold(vec![c.scalar_like(x, 0), c.scalar(index, -1)], |best, (x, at)| {
+        let wins =
+            c.formula([x, at, best[0], best[1]], |[x, at, most, old]| at.ge(0) & (old.lt(0) | x.gt(most)))?;
+        Ok(vec![c.select(wins, x, best[0])?, c.select(wins, at, best[1])?])
+    })
 }

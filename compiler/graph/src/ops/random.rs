@@ -3,17 +3,18 @@
 
 use std::f64::consts::TAU;
 use std::hash::{BuildHasher, RandomState};
-use std::sync::Arc;
 
 use itertools::Itertools;
-use xlift_hlo::{Binary, DType, Dims, Op, Result, Tensor, Type, Value, ensure};
+use xlift_hlo::{Binary, DType, Result, Tensor, Type, Value, ensure};
 
-use super::indexing::take;
+use super::indexing::{after_swaps, take};
 use super::reduction::scan;
+use super::searching::count_below;
 use super::shape::{pick, stack};
 use super::{Access, Named, OpDef, many, one};
+use crate::Node;
 use crate::lower::Call;
-use crate::variables::RANDOM_STATE;
+use crate::variables::hidden_name;
 
 pub(super) const OPS: &[OpDef] = &[
     one("RandomUniform StatelessRandomUniform StatelessRandomUniformV2", |c| sample(c, uniform)),
@@ -24,7 +25,7 @@ pub(super) const OPS: &[OpDef] = &[
     one("StatelessRandomUniformFullInt StatelessRandomUniformFullIntV2", |c| sample(c, integers)),
     one("RandomUniformInt StatelessRandomUniformInt StatelessRandomUniformIntV2", bounded_integers),
     one("Multinomial StatelessMultinomial", categorical),
-    one("RandomShuffle", shuffle),
+    one("RandomShuffle StatelessShuffle", shuffle),
     one("StatelessRandomGammaV2 StatelessRandomGammaV3", gamma),
     many("StatelessRandomGetKeyCounter", Named("key counter"), key_and_counter),
     many("StatelessRandomGetKeyCounterAlg", Named("key counter alg"), key_and_counter),
@@ -40,6 +41,12 @@ pub(super) const OPS: &[OpDef] = &[
     })
     .with(Access::Update),
 ];
+
+/// Whether a node gives other numbers each time that it runs.
+pub(crate) fn draws_anew(node: &Node) -> bool {
+    let is_listed = || OPS.iter().any(|op| op.names.split_whitespace().contains(&*node.op));
+    !node.op.starts_with("Stateless") && is_listed()
+}
 
 const PHILOX: i64 = 1;
 const AUTOMATIC: i64 = 3;
@@ -64,11 +71,12 @@ fn joined(c: &Call<'_>, low: Value, high: Value) -> Result<Value> {
 }
 
 impl Stream {
-    /// The stream of this node, which is to give `count` numbers. A stateless op has its seed at input `seed`.
-    fn of(c: &Call<'_>, seed: usize, count: usize) -> Result<Self> {
-        if !c.node.op.starts_with("Stateless") {
-            return Self::stateful(c, count);
-        } else if c.inputs.len() < seed + 3 || !c.node.op.ends_with(['2', '3']) {
+    /// The stream of this node. A stateful op moves on by `blocks`. A stateless one has, from input `seed` on,
+    /// a seed, or a key, a counter and an algorithm.
+    fn of(c: &Call<'_>, seed: usize, blocks: u64) -> Result<Self> {
+        if draws_anew(c.node) {
+            return Self::stateful(c, blocks);
+        } else if c.inputs.len() < seed + 3 || &*c.node.op == "StatelessRandomUniformInt" {
             return Self::scrambled(c, c.arg(seed)?);
         }
         ensure!([PHILOX, AUTOMATIC].contains(&c.int(seed + 2)?), "only the Philox algorithm is supported");
@@ -85,9 +93,9 @@ impl Stream {
     }
 
     /// The state is a variable of the node's own.
-    fn stateful(c: &Call<'_>, count: usize) -> Result<Self> {
+    fn stateful(c: &Call<'_>, blocks: u64) -> Result<Self> {
         let seeds = [c.attr_or("seed", 0_i64)?, c.attr_or("seed2", 0_i64)?];
-        let name: Arc<str> = format!("{RANDOM_STATE}{}{seeds:?}", c.node.name).into();
+        let name = hidden_name(format_args!("{}{seeds:?}", c.node.name));
         c.environment().variables.initialize(&name, || {
             let [key, high] = seeds
                 .map(|seed| if seeds == [0, 0] { RandomState::new().hash_one(seed) } else { seed as u64 });
@@ -96,7 +104,7 @@ impl Stream {
         let state = c.read(&name)?;
         let stream =
             Self { key: pick(c, state, 0, 0)?, low: pick(c, state, 0, 1)?, high: pick(c, state, 0, 2)? };
-        let next = stream.skip(c, c.scalar(DType::U64, count as u64 * RESERVED))?;
+        let next = stream.skip(c, c.scalar(DType::U64, blocks))?;
         c.write(&name, stack(c, &[next.key, next.low, next.high], 0)?);
         Ok(stream)
     }
@@ -137,7 +145,7 @@ fn draw(c: &Call<'_>, stream: Stream, ty: &Type, distribution: Distribution) -> 
 fn sample(c: &Call<'_>, distribution: Distribution) -> Result<Value> {
     let default = if c.node.op.contains("FullInt") { DType::U64 } else { DType::F32 };
     let ty = Type::new(c.attr_or("dtype", default)?, &c.sizes(0)?);
-    draw(c, Stream::of(c, 1, ty.count())?, &ty, distribution)
+    draw(c, Stream::of(c, 1, ty.count() as u64 * RESERVED)?, &ty, distribution)
 }
 
 fn first_blocks(c: &Call<'_>, stream: Stream, blocks: usize) -> Result<[Value; 4]> {
@@ -207,7 +215,7 @@ fn bounded_integers(c: &Call<'_>) -> Result<Value> {
     if ty.count() > 0 {
         c.require(c.lt(low, high)?, "minval must be less than maxval")?;
     }
-    let bits = draw(c, Stream::of(c, 1, ty.count())?, &ty, integers)?;
+    let bits = draw(c, Stream::of(c, 1, ty.count() as u64 * RESERVED)?, &ty, integers)?;
     c.formula([bits, low, high], |[bits, low, high]| {
         low + (bits % (high - low).bitcast(word)).bitcast(low.dtype())
     })
@@ -216,27 +224,27 @@ fn bounded_integers(c: &Call<'_>) -> Result<Value> {
 /// Looks a uniform number up in each row's running total of probabilities.
 fn categorical(c: &Call<'_>) -> Result<Value> {
     let (logits, samples) = (c.convert(c.arg(0)?, DType::F64)?, c.size(1)?);
-    let [rows, classes] = c.shape(logits)?;
+    let [rows, _] = c.shape(logits)?;
     let logits = c.formula([logits], |[x]| x.is_finite().select(x, x.constant(f64::NEG_INFINITY)))?;
     let weights = c.exp(c.sub(logits, c.along(c.reduce(Binary::Max, logits, &[1])?, 0, logits)?)?)?;
     let totals = scan(c, Binary::Add, weights, 1, false)?;
     let ty = Type::new(DType::F64, &[rows, samples]);
     ty.check_limits()?;
-    let fractions = draw(c, Stream::of(c, 2, 2 * rows * samples.next_multiple_of(4))?, &ty, uniform)?;
+    let fractions =
+        draw(c, Stream::of(c, 2, (2 * rows * samples.next_multiple_of(4)) as u64 * RESERVED)?, &ty, uniform)?;
     let targets = c.mul(fractions, c.along(c.sum(weights, &[1])?, 0, fractions)?)?;
-    let dims = [rows, samples, classes];
-    let passed = c.le(c.broadcast(totals, &dims, &[0, 2])?, c.broadcast(targets, &dims, &[0, 1])?)?;
-    c.sum(c.convert(passed, c.attr_or("output_dtype", DType::I64)?)?, &[2])
+    c.convert(count_below(c, totals, targets, true)?, c.attr_or("output_dtype", DType::I64)?)
 }
 
-/// Sorts the rows by random keys.
+/// Fisher and Yates's shuffle of the rows.
 fn shuffle(c: &Call<'_>) -> Result<Value> {
     let x = c.arg(0)?;
-    let Some(&rows) = c.dims(x).first() else { return Ok(x) };
-    let ty = Type { dtype: DType::U64, dims: Dims::from_elem(rows, 1) };
-    let keys = draw(c, Stream::of(c, 1, rows)?, &ty, integers)?;
-    let less = c.region([DType::U64; 4].map(Type::scalar), |b, args| Ok([b.lt(args[0], args[1])?]))?;
-    take(c, x, c.push(Op::Sort { dim: 0, less }, &[keys, c.iota(ty, 0)?])?[1], 0, 0)
+    let Some(&rows @ 2..) = c.dims(x).first() else { return Ok(x) };
+    let stream = Stream::of(c, 1, (rows as u64 - 1).div_ceil(4))?;
+    let bits = draw(c, stream, &Type::new(DType::U32, &[rows]), integers)?;
+    let places = c.positions(DType::I64, &[rows], 0)?;
+    let distances = c.formula([bits, places], |[bits, i]| bits.convert(DType::I64) % (-i + rows))?;
+    take(c, x, after_swaps(c, distances)?, 0, 0)
 }
 
 /// Marsaglia and Tsang's rejection method. Every element has a stream of its own, and all try again together
@@ -247,52 +255,52 @@ fn gamma(c: &Call<'_>) -> Result<Value> {
     let (count, alphas) = (c.ty(alpha).count(), c.ty(given).count().max(1));
     let places = c.reshape(c.positions(DType::U64, &[count], 0)?, &dims)?;
     let offsets = c.formula([places], |[i]| (i % alphas * (count / alphas) + i / alphas) * RESERVED)?;
-    let start = Stream::of(c, 1, count)?.skip(c, offsets)?;
+    let start = Stream::of(c, 1, 0)?.skip(c, offsets)?;
     // A block gives two numbers. The second is used first, and the other is kept: NaN means that none is.
     let none = c.full(&c.ty(alpha), f64::NAN)?;
     let state =
         [start.key, start.low, start.high, alpha, none, none, none, c.formula([alpha], |[a]| a.gt(0))?];
 
-    let scope = c.nested();
-    let [key, low, high, a, mut spare_normal, mut spare_uniform, sample, active] =
-        state.map(|x| scope.varying(c.ty(x)));
-    let (b, mut stream) = (&Call { scope: &scope, ..*c }, Stream { key, low, high });
+    let any_active =
+        |c: &Call<'_>, [.., active]: [Value; 8]| c.reduce(Binary::Or, active, &(0..dims.len()).collect_vec());
+    let [.., samples, _] = c.repeat(state, any_active, try_gamma)?;
+    c.convert(samples, c.dtype(given))
+}
+
+/// One more candidate for each element that is still active.
+fn try_gamma(c: &Call<'_>, state: [Value; 8]) -> Result<[Value; 8]> {
+    let [key, low, high, a, mut spare_normal, mut spare_uniform, sample, active] = state;
+    let (mut stream, rank) = (Stream { key, low, high }, c.rank(a));
     let mut next = |spare: &mut Value, is_normal: bool, wanted: Value| {
-        let words = stream.block(b)?;
+        let words = stream.block(c)?;
         let pair = if is_normal {
-            gaussians(b, words, DType::F64)?
+            gaussians(c, words, DType::F64)?
         } else {
-            stack(b, &fractions(b, words, DType::F64)?, dims.len())?
+            stack(c, &fractions(c, words, DType::F64)?, rank)?
         };
         let (old, refills) =
-            (*spare, b.formula([wanted, *spare], |[wanted, spare]| wanted & spare.is_nan())?);
-        let kept = b.formula([wanted, old], |[wanted, old]| wanted.select(f64::NAN, old))?;
-        *spare = b.select(refills, pick(b, pair, dims.len(), 0)?, kept)?;
-        stream = stream.skip(b, b.convert(refills, DType::U64)?)?;
-        b.select(refills, pick(b, pair, dims.len(), 1)?, old)
+            (*spare, c.formula([wanted, *spare], |[wanted, spare]| wanted & spare.is_nan())?);
+        let kept = c.formula([wanted, old], |[wanted, old]| wanted.select(f64::NAN, old))?;
+        *spare = c.select(refills, pick(c, pair, rank, 0)?, kept)?;
+        stream = stream.skip(c, c.convert(refills, DType::U64)?)?;
+        c.select(refills, pick(c, pair, rank, 1)?, old)
     };
-    let d = b.formula([a], |[a]| a.lt(1).select(a + 2.0 / 3.0, a - 1.0 / 3.0))?;
-    let x = next(&mut spare_normal, true, b.formula([active, a], |[active, a]| active & a.ne(1))?)?;
-    let root = b.formula([x, d], |[x, d]| 1.0 / 3.0 / d.sqrt() * x + 1)?;
-    let tries = b.formula([active, a, root], |[active, a, root]| active & (a.eq(1) | root.gt(0)))?;
-    let (u, v) = (next(&mut spare_uniform, false, tries)?, b.formula([root], |[root]| root * root * root)?);
-    let accepts = b.formula([tries, a, x, u, v, d], |[tries, a, x, u, v, d]| {
+    let d = c.formula([a], |[a]| a.lt(1).select(a + 2.0 / 3.0, a - 1.0 / 3.0))?;
+    let x = next(&mut spare_normal, true, c.formula([active, a], |[active, a]| active & a.ne(1))?)?;
+    let root = c.formula([x, d], |[x, d]| 1.0 / 3.0 / d.sqrt() * x + 1)?;
+    let tries = c.formula([active, a, root], |[active, a, root]| active & (a.eq(1) | root.gt(0)))?;
+    let (u, v) = (next(&mut spare_uniform, false, tries)?, c.formula([root], |[root]| root * root * root)?);
+    let accepts = c.formula([tries, a, x, u, v, d], |[tries, a, x, u, v, d]| {
         tries & (a.eq(1) | u.log().lt(x * x * 0.5 + d * (1.0 - v + v.log())) | a.is_infinite())
     })?;
-    let boost = next(&mut spare_uniform, false, b.formula([accepts, a], |[accepts, a]| accepts & a.lt(1))?)?;
+    let boost = next(&mut spare_uniform, false, c.formula([accepts, a], |[accepts, a]| accepts & a.lt(1))?)?;
     let sample =
-        b.formula([accepts, a, u, v, d, boost, sample], |[accepts, a, u, v, d, boost, sample]| {
+        c.formula([accepts, a, u, v, d, boost, sample], |[accepts, a, u, v, d, boost, sample]| {
             accepts.select(
                 a.eq(1).select(-(-u).log1p(), a.lt(1).select(d * v * boost.pow(1.0 / a), d * v)),
                 sample,
             )
         })?;
-    let active = b.formula([active, accepts], |[active, accepts]| active & !accepts)?;
-    let body =
-        scope.close(&[key, stream.low, stream.high, a, spare_normal, spare_uniform, sample, active]).func;
-
-    let any_active = |b: &xlift_hlo::Builder, state: &[Value]| {
-        b.reduce(Binary::Or, state[7], &(0..dims.len()).collect_vec())
-    };
-    c.convert(c.while_loop(&state, any_active, |b, state| b.inline(&body, state))?[6], c.dtype(given))
+    let active = c.formula([active, accepts], |[active, accepts]| active & !accepts)?;
+    Ok([key, stream.low, stream.high, a, spare_normal, spare_uniform, sample, active])
 }

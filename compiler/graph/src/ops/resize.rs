@@ -42,7 +42,7 @@ struct Axis {
 impl Axis {
     fn new(c: &Call<'_>, size: usize, new: usize) -> Self {
         let align_corners = c.flag("align_corners");
-        let ends = usize::from(align_corners && new > 1 && size > 0);
+        let ends = usize::from(align_corners && new > 1 && size > 1);
         let centre = if c.flag("half_pixel_centers") { 0.5 } else { 0.0 };
         Self { size, scale: (size - ends) as f32 / (new - ends) as f32, align_corners, centre }
     }
@@ -60,7 +60,11 @@ fn nearest(axis: Axis, i: f32) -> Taps {
 fn bilinear(axis: Axis, i: f32) -> Taps {
     let source = axis.source(i);
     let fraction = source - source.floor();
-    vec![(source.floor(), 1.0 - fraction), (source.ceil(), fraction)]
+    if fraction == 0.0 {
+        vec![(source, 1.0)]
+    } else {
+        vec![(source.floor(), 1.0 - fraction), (source.ceil(), fraction)]
+    }
 }
 
 fn bicubic(axis: Axis, i: f32) -> Taps {
@@ -143,7 +147,7 @@ fn resample(c: &Call<'_>, x: Value, dim: usize, taps: &[Taps]) -> Result<Value> 
 
 /// The gradient of resizing from `old`: each output gives its gradient back to its taps.
 fn spread_back(c: &Call<'_>, old: [usize; 2], method: fn(Axis, f32) -> Taps) -> Result<Value> {
-    ensure!(!old.contains(&0), "the image is empty");
+    ensure!(old.iter().all(|side| (1..=MAX_SIDE).contains(side)), "cannot resize an image of {old:?}");
     (1..3).try_fold(c.arg(0)?, |gradient, dim| {
         let mut swap = [0, 1, 2, 3];
         swap.swap(0, dim);

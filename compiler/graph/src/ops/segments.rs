@@ -2,10 +2,12 @@
 //! as a compile-time value, so the rest of the op has static shapes.
 
 use itertools::Itertools;
-use xlift_hlo::{Binary, DType, Direction, Op, Result, Scalar, Type, Value, bail, ensure, row_major_strides};
+use xlift_hlo::{Binary, DType, Result, Type, Value, bail, ensure};
 
-use super::indexing::{scatter_rows, take};
+use super::indexing::{scatter_rows, take, unravel};
 use super::reduction::scan;
+use super::searching::{find, sorted};
+use super::shape::pick;
 use super::{Counted, Named, OpDef, many, one};
 use crate::lower::Call;
 
@@ -28,9 +30,19 @@ pub(super) const OPS: &[OpDef] = &[
     ),
     one("SparseSegmentSumGrad SparseSegmentMeanGrad SparseSegmentSqrtNGrad", sparse_gradient),
     one("Bincount DenseBincount", count_bins),
+    one("HistogramFixedWidth", |c| {
+        let ([values, range], count) = (c.args()?, c.size(2)?);
+        let ends = [pick(c, range, 0, 0)?, pick(c, range, 0, 1)?];
+        c.require(c.lt(ends[0], ends[1])?, "the range is empty")?;
+        let bins = c.formula([values, ends[0], ends[1]], |operands| {
+            let [x, low, high] = operands.map(|operand| operand.convert(DType::F64));
+            ((x.max(low) - low) / ((high - low) / count)).min(count as f64 - 1.0).convert(DType::I64)
+        })?;
+        segment_sizes(c, bins, count, c.attr_or("dtype", DType::I32)?)
+    }),
     one("Where", positions_of_truth).data_dependent(),
-    many("Unique", Named("y idx"), |c| Ok(unique(c)?.into())).data_dependent(),
-    many("UniqueWithCounts", Named("y idx count"), |c| {
+    many("Unique UniqueV2", Named("y idx"), |c| Ok(unique(c)?.into())).data_dependent(),
+    many("UniqueWithCounts UniqueWithCountsV2", Named("y idx count"), |c| {
         let [values, ids] = unique(c)?;
         Ok(vec![values, ids, segment_sizes(c, ids, c.dims(values)[0], c.dtype(ids))?])
     })
@@ -44,26 +56,17 @@ pub(super) const OPS: &[OpDef] = &[
     .data_dependent(),
     many("ListDiff", Named("out idx"), |c| {
         let [x, y] = c.args()?;
-        let dims = [c.shape::<1>(x)?[0], c.shape::<1>(y)?[0]];
-        let differs = c.ne(c.broadcast(x, &dims, &[0])?, c.broadcast(y, &dims, &[1])?)?;
-        let (kept, index) = (c.reduce(Binary::And, differs, &[1])?, c.attr_or("out_idx", DType::I32)?);
-        Ok(vec![compress(c, x, kept)?, compress(c, c.positions(index, &dims[..1], 0)?, kept)?])
-    }),
+        let kept = c.not(find(c, y, x)?[0])?;
+        let positions = c.positions(c.attr_or("out_idx", DType::I32)?, &c.shape::<1>(x)?, 0)?;
+        Ok(vec![compress(c, x, kept)?, compress(c, positions, kept)?])
+    })
+    .data_dependent(),
     one("DynamicStitch ParallelDynamicStitch", stitch),
 ];
 
-/// A number that the result's shape depends on.
-fn known_size(c: &Call<'_>, size: Value) -> Result<usize> {
-    Ok(c.known(size)?.get(0).to_f64() as usize)
-}
-
-fn flat(c: &Call<'_>, x: Value) -> Result<Value> {
-    c.reshape(x, &[c.ty(x).count()])
-}
-
 fn past_largest(c: &Call<'_>, ids: Value) -> Result<usize> {
     c.require(c.formula([ids], |[id]| id.ge(0))?, "an index is negative")?;
-    known_size(c, c.formula([c.reduce(Binary::Max, flat(c, ids)?, &[0])?], |[id]| id.max(-1) + 1)?)
+    c.known_size(c.formula([c.reduce(Binary::Max, c.flat(ids)?, &[0])?], |[id]| id.max(-1) + 1)?)
 }
 
 /// `count` rows like those of `x` after its first `leading` dimensions.
@@ -73,14 +76,15 @@ fn rows_like(c: &Call<'_>, x: Value, leading: usize, count: usize) -> Result<Typ
     Ok(Type::new(c.dtype(x), &[&[count], row].concat()))
 }
 
-fn segment_sizes(c: &Call<'_>, ids: Value, count: usize, dtype: DType) -> Result<Value> {
+pub(super) fn segment_sizes(c: &Call<'_>, ids: Value, count: usize, dtype: DType) -> Result<Value> {
     scatter_rows(c, c.full(&Type::new(dtype, &[count]), 0)?, ids, c.scalar(dtype, 1), Some(Binary::Add))
 }
 
 /// The op's name says how to reduce. A negative id drops its row.
 fn reduce_segments(c: &Call<'_>, x: Value, ids: Value, count: usize) -> Result<Value> {
     let (is, dtype) = (|word| c.node.op.contains(word), c.dtype(x));
-    let largest = dtype.float_format().map(|format| format.max_finite());
+    let (x, empty_is_zero) = (c.widened(x)?, !is("Unsorted") && !is("V2"));
+    let largest = dtype.float_format().filter(|_| !empty_is_zero).map(|format| format.max_finite());
     let (op, finite_start) = match () {
         () if is("Prod") => (Binary::Mul, None),
         () if is("Min") => (Binary::Min, largest),
@@ -93,14 +97,16 @@ fn reduce_segments(c: &Call<'_>, x: Value, ids: Value, count: usize) -> Result<V
         &format!("a segment is not below {count}"),
     )?;
     let totals = scatter_rows(c, c.full(&rows_like(c, x, c.rank(ids), count)?, start)?, ids, x, Some(op))?;
-    let with_sizes = || Ok([totals, c.along(segment_sizes(c, ids, count, dtype)?, 0, totals)?]);
-    let empty_is_zero = (is("Min") || is("Max")) && !is("Unsorted") && !is("V2");
-    match () {
-        () if is("Mean") => c.formula(with_sizes()?, |[total, n]| total / n.max(1)),
-        () if is("SqrtN") => c.formula(with_sizes()?, |[total, n]| total / n.max(1).sqrt()),
-        () if empty_is_zero => c.formula(with_sizes()?, |[total, n]| n.eq(0).select(0, total)),
-        () => Ok(totals),
-    }
+    let with_sizes = || Ok([totals, c.along(segment_sizes(c, ids, count, c.dtype(x))?, 0, totals)?]);
+    let result = match op {
+        Binary::Min | Binary::Max if empty_is_zero => {
+            c.formula(with_sizes()?, |[total, n]| n.eq(0).select(0, total))?
+        }
+        _ if is("Mean") => c.formula(with_sizes()?, |[total, n]| total / n.max(1))?,
+        _ if is("SqrtN") => c.formula(with_sizes()?, |[total, n]| total / n.max(1).sqrt())?,
+        _ => totals,
+    };
+    c.convert(result, dtype)
 }
 
 fn sparse(c: &Call<'_>, count: usize) -> Result<Value> {
@@ -138,12 +144,12 @@ fn count_bins(c: &Call<'_>) -> Result<Value> {
 fn ranks(c: &Call<'_>, flags: Value) -> Result<(Value, usize)> {
     let ones = c.convert(flags, DType::I64)?;
     let ranks = c.formula([scan(c, Binary::Add, ones, 0, false)?], |[total]| total - 1)?;
-    Ok((ranks, known_size(c, c.sum(ones, &[0])?)?))
+    Ok((ranks, c.known_size(c.sum(ones, &[0])?)?))
 }
 
 /// The rows of `x` where `mask`, which has its leading dimensions, is set.
 pub(super) fn compress(c: &Call<'_>, x: Value, mask: Value) -> Result<Value> {
-    let flags = flat(c, mask)?;
+    let flags = c.flat(mask)?;
     let (ranks, count) = ranks(c, flags)?;
     let places = c.select(flags, ranks, c.scalar(DType::I64, -1))?;
     let rows = c.reshape(x, &rows_like(c, x, c.rank(mask), c.ty(mask).count())?.dims)?;
@@ -152,26 +158,15 @@ pub(super) fn compress(c: &Call<'_>, x: Value, mask: Value) -> Result<Value> {
 
 fn positions_of_truth(c: &Call<'_>) -> Result<Value> {
     let mask = c.pointwise(|[x]| x.ne(0))?;
-    let dims = c.dims(mask);
-    let offsets = compress(c, c.positions(DType::I64, &[c.ty(mask).count()], 0)?, flat(c, mask)?)?;
-    let offsets = c.broadcast(offsets, &[c.dims(offsets)[0], dims.len()], &[0])?;
-    let [strides, sizes] =
-        [row_major_strides(&dims), dims].map(|row| c.along(c.vector(DType::I64, &row), 1, offsets));
-    c.rem(c.div(offsets, strides?)?, sizes?)
+    let offsets = compress(c, c.positions(DType::I64, &[c.ty(mask).count()], 0)?, c.flat(mask)?)?;
+    unravel(c, offsets, &c.dims(mask))
 }
 
 /// The distinct values in order of first appearance, and the position of each element among them.
 fn unique(c: &Call<'_>) -> Result<[Value; 2]> {
     let x = c.arg(0)?;
-    let [size] = c.shape(x)?;
-    let here = c.positions(DType::I64, &[size], 0)?;
-    let scalars = [c.dtype(x), c.dtype(x), DType::I64, DType::I64].map(Type::scalar);
-    let less = Scalar::Compare { direction: Direction::Lt, total: c.dtype(x).is_float() };
-    let less = c.region(scalars, |b, args| Ok([b.map(less, &args[..2])?]))?;
-    let without_negative_zero = c.formula([x], |[x]| x.eq(0).select(0, x))?;
-    let [sorted, origins] = c.push(Op::Sort { dim: 0, less }, &[without_negative_zero, here])?[..] else {
-        unreachable!("a sort has a result for each operand")
-    };
+    let [sorted, origins] = sorted(c, x)?;
+    let here = c.iota(c.ty(origins), 0)?;
     // The sort is stable, so each run of equal values begins with the first to appear.
     let previous = c.pad_dim(sorted, c.scalar_like(x, 0), 0, 1, -1)?;
     let run_starts = scan(c, Binary::Max, c.only_where(c.ne(sorted, previous)?, here)?, 0, false)?;
@@ -185,7 +180,7 @@ fn stitch(c: &Call<'_>) -> Result<Value> {
     let count = c.inputs.len() / 2;
     ensure!(count > 0, "there is nothing to stitch");
     let (indices, parts) = (c.arg_range(0..count)?, c.arg_range(count..2 * count)?);
-    let all: Vec<_> = indices.iter().map(|&ids| flat(c, ids)).try_collect()?;
+    let all: Vec<_> = indices.iter().map(|&ids| c.flat(ids)).try_collect()?;
     let ty = rows_like(c, parts[0], c.rank(indices[0]), past_largest(c, c.concatenate(&all, 0)?)?)?;
     indices
         .into_iter()

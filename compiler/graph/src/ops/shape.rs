@@ -1,8 +1,9 @@
 //! Constants, identities, and ops that describe or rearrange shapes.
 
 use itertools::Itertools;
-use xlift_hlo::{DType, Dims, Result, Tensor, Type, Value, bail, ensure};
+use xlift_hlo::{DType, Dims, MAX_RANK, Number, Op, Result, Tensor, Type, Value, bail, ensure};
 
+use super::indexing::take;
 use super::{Counted, Named, OnePerInput, OpDef, Single, any, many, one};
 use crate::lower::{Call, axis_of, broadcast_dims};
 use crate::{Attr, Datum, Shape};
@@ -10,7 +11,7 @@ use crate::{Attr, Datum, Shape};
 pub(super) const OPS: &[OpDef] = &[
     any("Const HostConst", Single, |c| Ok(vec![constant(c)?])),
     any(
-        "Identity PlaceholderWithDefault PreventGradient Snapshot StopGradient DeepCopy _EagerConst",
+        "Identity PlaceholderWithDefault PreventGradient Snapshot StopGradient DeepCopy GuaranteeConst _EagerConst",
         Single,
         |c| Ok(vec![passed_on(c, 0)?]),
     ),
@@ -34,10 +35,13 @@ pub(super) const OPS: &[OpDef] = &[
     one("LinSpace", |c| {
         let ([start, stop], count) = (c.args()?, c.size(2)?);
         let steps = c.positions(c.dtype(start), &[count], 0)?;
-        c.formula([start, stop, steps], |[start, stop, i]| start + i * ((stop - start) / (count.max(2) - 1)))
+        c.formula([start, stop, steps], |[start, stop, i]| {
+            let last = count.max(2) - 1;
+            i.eq(last).select(stop, start + i * ((stop - start) / last))
+        })
     }),
     one("OneHot", one_hot),
-    one("Reshape", reshape),
+    one("Reshape", |c| c.arg(0).and_then(|x| c.reshape(x, &resolved(&c.dims(x), &c.ints(1)?)?))),
     one("ExpandDims", |c| c.arg(0).and_then(|x| expand(c, x, axis_of(c.int(1)?, c.rank(x) + 1)?))),
     one("Squeeze", squeeze),
     one("Transpose", transpose),
@@ -62,18 +66,18 @@ pub(super) const OPS: &[OpDef] = &[
     one("SpaceToDepth", |c| depth_and_space(c, true)),
     one("DepthToSpace", |c| depth_and_space(c, false)),
     one("DataFormatDimMap", |c| {
-        let order = c.vector(c.dtype(c.arg(0)?), &format_order(c, "src_format", "dst_format")?);
-        let rank = c.dims(order)[0];
-        super::indexing::take(c, order, c.formula(c.args()?, |[d]| (d + rank) % rank)?, 0, 0)
+        let [from, to] = formats(c)?;
+        let order = c.vector(c.dtype(c.arg(0)?), &places(from, to)?);
+        take(c, order, c.formula(c.args()?, |[d]| (d + from.len()) % from.len())?, 0, 0)
     }),
     one("DataFormatVecPermute", |c| {
-        super::indexing::take(
-            c,
-            c.arg(0)?,
-            c.vector(DType::I32, &format_order(c, "dst_format", "src_format")?),
-            0,
-            0,
-        )
+        let (x, formats) = (c.arg(0)?, formats(c)?);
+        let count = c.dims(x).first().copied().unwrap_or(0);
+        // A shorter input has only the spatial dimensions.
+        let [from, to] =
+            formats.map(|format| format.replace(|letter| count < format.len() && "NC".contains(letter), ""));
+        ensure!(count == from.len(), "{} does not suit the format {}", c.ty(x), formats[0]);
+        take(c, x, c.vector(DType::I32, &places(&to, &from)?), 0, 0)
     }),
 ];
 
@@ -113,10 +117,16 @@ fn range(c: &Call<'_>) -> Result<Value> {
     let [start, limit, step] = c.args()?.map(|x| c.reshape(x, &[]));
     let (start, step) = (start?, step?);
     // Only the length has to be known, so a loop's counter can be the start.
-    let number = |x| c.known(x).map(|tensor| tensor.get(0).to_f64());
-    let (span, stride) = (number(c.sub(limit?, start)?)?, number(step)?);
-    let steps =
-        if c.dtype(start) == DType::F32 { f64::from(span as f32 / stride as f32) } else { span / stride };
+    let wide = |x| if c.dtype(x).is_integer() { c.convert(x, DType::I64) } else { Ok(x) };
+    let (span, stride) = (c.known(c.sub(wide(limit?)?, wide(start)?)?)?.get(0), c.known(step)?.get(0));
+    let steps = match (span, stride) {
+        (Number::Int(span), Number::Int(stride)) if stride != 0 && span * stride >= 0 => {
+            span.unsigned_abs().div_ceil(stride.unsigned_abs()) as f64
+        }
+        _ if c.dtype(start) == DType::F32 => f64::from(span.to_f64() as f32 / stride.to_f64() as f32),
+        _ => span.to_f64() / stride.to_f64(),
+    };
+    let (span, stride) = (span.to_f64(), stride.to_f64());
     ensure!(steps >= 0.0 && steps.is_finite(), "steps of {stride} cannot cover a distance of {span}");
     let positions = c.positions(c.dtype(start), &[steps.ceil() as usize], 0)?;
     c.formula([start, step, positions], |[start, step, i]| start + i * step)
@@ -132,8 +142,8 @@ fn one_hot(c: &Call<'_>) -> Result<Value> {
     c.select(c.eq(spread, c.positions(c.dtype(indices), &dims, axis)?)?, on, off)
 }
 
-fn reshape(c: &Call<'_>) -> Result<Value> {
-    let (x, sizes) = (c.arg(0)?, c.ints(1)?);
+/// A new shape for the elements of `old`, in which a size of -1 takes what the others leave.
+pub(super) fn resolved(old: &[usize], sizes: &[i64]) -> Result<Dims> {
     let valid =
         sizes.iter().filter(|&&size| size < 0).at_most_one().is_ok_and(|size| size.is_none_or(|&s| s == -1));
     ensure!(valid, "the shape {sizes:?} may have one size of -1, and no other negative size");
@@ -141,8 +151,11 @@ fn reshape(c: &Call<'_>) -> Result<Value> {
     let has_zero = sizes.contains(&0);
     let given =
         sizes.iter().filter(|&&size| size > 0).fold(1_usize, |n, &size| n.saturating_mul(size as usize));
-    let count: usize = c.dims(x).iter().filter(|&&size| size > 0 || !has_zero).product();
-    c.reshape(x, &sizes.iter().map(|&size| size.try_into().unwrap_or(count / given)).collect::<Dims>())
+    let count: usize = old.iter().filter(|&&size| size > 0 || !has_zero).product();
+    let new: Dims = sizes.iter().map(|&size| size.try_into().unwrap_or(count / given)).collect();
+    let total = |dims: &[usize]| dims.iter().fold(1_usize, |n, &size| n.saturating_mul(size));
+    ensure!(total(&new) == total(old), "cannot reshape {old:?} to {sizes:?}");
+    Type::new(DType::I8, &new).check_limits().map(|()| new)
 }
 
 pub(super) fn expand(c: &Call<'_>, x: Value, axis: usize) -> Result<Value> {
@@ -157,6 +170,21 @@ pub(super) fn pick(c: &Call<'_>, x: Value, axis: usize, i: usize) -> Result<Valu
     let mut dims = c.dims(x);
     dims.remove(axis);
     c.reshape(part, &dims)
+}
+
+/// The scalars of a vector that has an entry for each dimension. Those that were packed as constants stay so.
+pub(super) fn elements(c: &Call<'_>, vector: Value) -> Result<Vec<Value>> {
+    let [size] = c.shape(vector)?;
+    ensure!(size <= MAX_RANK, "{} has more entries than a tensor has dimensions", c.ty(vector));
+    let parts = c
+        .func()
+        .producer(vector)
+        .filter(|node| node.op == Op::Concatenate(0))
+        .map(|node| node.operands.clone());
+    match parts.filter(|parts| parts.iter().all(|&part| c.ty(part).count() == 1)) {
+        Some(parts) => parts.iter().map(|&part| c.reshape(part, &[])).collect(),
+        None => (0..size).map(|i| pick(c, vector, 0, i)).collect(),
+    }
 }
 
 pub(super) fn stack(c: &Call<'_>, parts: &[Value], axis: usize) -> Result<Value> {
@@ -245,10 +273,12 @@ fn depth_and_space(c: &Call<'_>, to_depth: bool) -> Result<Value> {
     if channels_first { c.transpose(y, &[0, 3, 1, 2]) } else { Ok(y) }
 }
 
+fn formats<'a>(c: &Call<'a>) -> Result<[&'a str; 2]> {
+    Ok([c.attr_or("src_format", "NHWC")?, c.attr_or("dst_format", "NCHW")?])
+}
+
 /// Where each letter of one data format is in another.
-fn format_order(c: &Call<'_>, letters: &str, within: &str) -> Result<Vec<usize>> {
-    let format = |name: &str| c.attr_or(name, if name == "src_format" { "NHWC" } else { "NCHW" });
-    let (letters, within) = (format(letters)?, format(within)?);
+fn places(letters: &str, within: &str) -> Result<Vec<usize>> {
     let Some(order) = letters.chars().map(|letter| within.find(letter)).collect() else {
         bail!("{letters} is not a permutation of {within}")
     };

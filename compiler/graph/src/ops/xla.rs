@@ -7,10 +7,11 @@ use xlift_hlo::{
     WindowDim, bail, ensure,
 };
 
-use super::shape::pick;
-use super::slicing::split_evenly;
+use super::padding::split_evenly;
+use super::shape::elements;
 use super::{Counted, Named, OnePerInput, OpDef, many, one};
 use crate::format::proto;
+use crate::function::MAX_NODES;
 use crate::lower::Call;
 
 pub(super) const OPS: &[OpDef] = &[
@@ -90,11 +91,6 @@ fn result_type(c: &Call<'_>) -> Result<DType> {
     c.attr_or("preferred_element_type", c.dtype(c.arg(0)?))
 }
 
-fn elements(c: &Call<'_>, vector: Value) -> Result<Vec<Value>> {
-    let [size] = c.shape(vector)?;
-    (0..size.min(xlift_hlo::MAX_RANK + 1)).map(|i| pick(c, vector, 0, i)).collect()
-}
-
 fn convolution(c: &Call<'_>) -> Result<Value> {
     let (n, [x, kernel]): (proto::ConvolutionDimensions, _) = (dimension_numbers(c)?, c.args()?);
     let layout = |batch: u32, feature: u32, spatial: &[u32]| ConvLayout {
@@ -126,7 +122,12 @@ fn convolution(c: &Call<'_>) -> Result<Value> {
 
 fn grid(c: &Call<'_>, attr: &str, x: Value) -> Result<Vec<usize>> {
     let counts = c.attr::<Vec<usize>>(attr)?;
-    ensure!(counts.len() == c.rank(x) && !counts.contains(&0), "{attr} {counts:?} does not suit {}", c.ty(x));
+    let parts = counts.iter().fold(1_usize, |parts, &count| parts.saturating_mul(count));
+    ensure!(
+        counts.len() == c.rank(x) && (1..MAX_NODES).contains(&parts),
+        "{attr} {counts:?} does not suit {}",
+        c.ty(x)
+    );
     Ok(counts)
 }
 

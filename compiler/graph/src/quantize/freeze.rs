@@ -69,8 +69,7 @@ fn embed_variables(graph: &mut Graph, model: &Model) -> Result<()> {
                 Error::new("the variable has no saved value").help("use a SavedModel or a frozen graph"),
             )
         };
-        let is_variable = matches!(&*node.op, "VarHandleOp" | "Variable" | "VariableV2");
-        is_variable.then(|| model.variables.get(&variable_name(node)).ok_or_else(missing)).transpose()
+        node.is_variable().then(|| model.variables.get(&variable_name(node)).ok_or_else(missing)).transpose()
     };
     let mut assignments: FxHashMap<Output, NodeId> = FxHashMap::default();
     for id in 0..graph.nodes.len() {

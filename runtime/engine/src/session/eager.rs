@@ -64,11 +64,12 @@ impl Operation {
         let (context, count) = (self.session.context(), self.step.inputs.len());
         ensure!(inputs.len() == count, "this {} takes {count} inputs, not {}", self.node().op, inputs.len());
         let inputs = inputs.iter().cloned().map(Datum::Tensor).collect_vec();
-        let variant = self.unit.variant(context, &self.graph, &self.step, &inputs)?;
-        if let Some(code) = variant.plain() {
+        if self.first.get().is_none()
+            && let Some(code) = self.unit.variant(context, &self.graph, &self.step, &inputs)?.plain()
+        {
             self.first.get_or_init(|| code.clone());
         }
-        let results = variant.program.as_ref().map_err(Clone::clone)?.run(context, &inputs)?;
+        let results = self.unit.run(context, &self.graph, &self.step, &inputs)??;
         results.iter().map(|result| result.tensor().cloned()).collect()
     }
 

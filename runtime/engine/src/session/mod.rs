@@ -17,7 +17,7 @@ use xlift_graph::{
     Clustering, Datum, Model, Policy, Request, Selection, TensorSpec, Variables, WholeModule, cluster, lock,
     lower_whole,
 };
-use xlift_hlo::{Builder, DType, Error, Module, Region, Result, Tensor, Type, ensure};
+use xlift_hlo::{Error, Module, Region, Result, Tensor, Type, ensure};
 
 pub use eager::Operation;
 use runner::Runner;
@@ -105,7 +105,7 @@ impl Session {
     /// Selects and clusters part of the model. Nothing is compiled until the shapes of its inputs are known.
     pub fn function(&self, request: &Request) -> Result<Function> {
         let mut selection = self.0.model.select(request)?;
-        shard_inputs(&mut selection, &self.0.options)?;
+
         let clustering = cluster(&mut selection.function, &self.0.model.library, &self.0.policy)?;
         let runner = Runner::new(selection.function.clone(), &clustering.clusters)?;
         Ok(Function { session: self.clone(), selection, clustering, runner })
@@ -118,6 +118,7 @@ impl Session {
 
     /// Gives a variable a value, which later calls see.
     pub fn assign(&self, name: &str, value: Tensor) {
+        let _updating = lock(&self.0.updating);
         self.0.variables.thaw(name);
         self.0.variables.write([(name.into(), value)]);
     }
@@ -125,7 +126,7 @@ impl Session {
     /// Writes `PREFIX.index` and `PREFIX.data-00000-of-00001`, which TensorFlow can restore. With the prefix
     /// `variables/variables` inside a SavedModel, they replace its saved values.
     pub fn save_checkpoint(&self, prefix: impl AsRef<Path>) -> Result<()> {
-        self.0.model.checkpoint.files(prefix.as_ref(), &self.variables()).iter().try_for_each(
+        self.0.model.checkpoint.files(prefix.as_ref(), &self.variables())?.iter().try_for_each(
             |(path, pieces)| {
                 files::write_whole(path, |file| {
                     let written = pieces.iter().try_for_each(|piece| file.write_all(piece));
@@ -143,26 +144,6 @@ impl Session {
     fn context(&self) -> Context<'_> {
         Context { session: &self.0, variables: &self.0.variables, launches: None }
     }
-}
-
-/// Applies [`Options::mesh`] and [`Options::input_shardings`].
-fn shard_inputs(selection: &mut Selection, options: &Options) -> Result<()> {
-    if options.mesh.is_none() && options.input_shardings.is_empty() {
-        return Ok(());
-    }
-    // Only the ranks matter here, and one that the graph leaves open is that of the input's annotation.
-    let (b, names) = (Builder::new(), selection.inputs.iter().map(|input| input.name.clone()).collect_vec());
-    for input in &selection.inputs {
-        let spec =
-            options.input_shardings.iter().find_map(|text| text.strip_prefix(&input.name)?.strip_prefix('='));
-        let rank = input.dims.as_ref().map_or(spec.map_or(0, |spec| spec.split(',').count()), Vec::len);
-        b.param(Type::new(DType::F32, &vec![1; rank]));
-    }
-    let mut module = b.finish(&[]).into();
-    xlift_sharding::annotate(&mut module, &names, options.mesh.as_deref(), &options.input_shardings)?;
-    let mut annotated =
-        module.param_shardings.iter().enumerate().filter_map(|(i, sharding)| Some((i, sharding.as_ref()?)));
-    annotated.try_for_each(|(i, sharding)| selection.shard_input(i, sharding))
 }
 
 /// Part of a model, ready to call. It compiles once for each shape of its inputs, in a bounded cache.

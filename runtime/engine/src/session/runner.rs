@@ -133,11 +133,8 @@ impl Frame<'_> {
             return Ok(pick_outputs(step, results));
         }
         let Some(inputs) = live_inputs(step, slots) else { return Ok(pick_outputs(step, None)) };
-        match &self.runner.units[id].variant(self.context, graph, step, &inputs)?.program {
-            Ok(program) => {
-                program.trace(self.context, graph, step, &inputs)?;
-                Ok(program.run(self.context, &inputs)?.into_iter().map(Some).collect())
-            }
+        match self.runner.units[id].run(self.context, graph, step, &inputs)? {
+            Ok(results) => Ok(results.into_iter().map(Some).collect()),
             Err(_) if step.pieces.is_empty() => {
                 let slot_of = |input| step.inputs.iter().position(|own| own.0 == input);
                 let args =

@@ -50,6 +50,31 @@ impl Default for Unit {
 }
 
 impl Unit {
+    /// Runs the step. The inner error says why it does not lower, in which case it may still run in pieces.
+    pub fn run(
+        &self,
+        context: Context<'_>,
+        graph: &Graph,
+        step: &Step,
+        inputs: &[Datum<Tensor>],
+    ) -> Result<Result<Vec<Datum<Tensor>>>> {
+        loop {
+            let version = context.variables.version();
+            let variant = self.variant(context, graph, step, inputs)?;
+            let program = match &variant.program {
+                Ok(program) => program,
+                Err(error) => return Ok(Err(error.clone())),
+            };
+            program.trace(context, graph, step, inputs)?;
+            let _updating = (!program.writes.is_empty()).then(|| lock(&context.session.updating));
+            let args = arguments(context, &program.params, inputs)?;
+            // Another thread may have changed a variable since its value decided a shape.
+            if !variant.probes_variables() || version == context.variables.version() {
+                return program.run(context, &args).map(Ok);
+            }
+        }
+    }
+
     /// Finds or compiles the variant for these inputs.
     pub fn variant(
         &self,
@@ -106,6 +131,13 @@ impl Unit {
 }
 
 impl Variant {
+    fn probes_variables(&self) -> bool {
+        self.probes
+            .iter()
+            .flat_map(|(probe, _)| &probe.params)
+            .any(|param| matches!(param, Source::Variable(_)))
+    }
+
     /// The code, if all there is to do is to run it on the inputs and return its results.
     pub fn plain(&self) -> Option<&Arc<Executable>> {
         let program = self.program.as_ref().ok().filter(|program| program.writes.is_empty())?;
@@ -154,13 +186,7 @@ fn arguments(context: Context<'_>, params: &[Source], inputs: &[Datum<Tensor>]) 
         return Ok(args);
     }
     let view = context.variables.view();
-    params
-        .iter()
-        .map(|param| match param {
-            Source::Input(i) => Ok(args[*i].clone()),
-            Source::Variable(name) => view.read(name),
-        })
-        .collect()
+    params.iter().map(|param| param.value(&args, &view)).collect()
 }
 
 impl Program {
@@ -220,16 +246,10 @@ impl Program {
         Ok(())
     }
 
-    pub fn run(&self, context: Context<'_>, inputs: &[Datum<Tensor>]) -> Result<Vec<Datum<Tensor>>> {
-        let updating = (!self.writes.is_empty()).then(|| lock(&context.session.updating));
-        let args = arguments(context, &self.params, inputs)?;
-        let results = self.code.as_ref().map_or(Ok(Vec::new()), |(_, executable)| executable.run(&args))?;
-        let mut tensor = |place: &Place| match place {
-            Place::Result(i) => results[*i].clone(),
-            Place::Param(i) => args[*i].clone(),
-            Place::Constant(tensor) => tensor.clone(),
-        };
-        if updating.is_some() {
+    fn run(&self, context: Context<'_>, args: &[Tensor]) -> Result<Vec<Datum<Tensor>>> {
+        let results = self.code.as_ref().map_or(Ok(Vec::new()), |(_, executable)| executable.run(args))?;
+        let mut tensor = |place: &Place| place.find(&results, args, Tensor::clone);
+        if !self.writes.is_empty() {
             let (variables, dumps): (Vec<_>, Vec<_>) =
                 self.writes.iter().partition_map(|(name, place)| match Dump::from_variable(name) {
                     None => Either::Left((name.clone(), tensor(place))),

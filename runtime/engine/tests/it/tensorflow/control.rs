@@ -30,6 +30,39 @@ fn a_loop_that_fills_a_list_is_one_program() {
 }
 
 #[test]
+fn a_moving_slice_does_not_compile_again() {
+    let text = "w = While 0 2 x [0,0] cond=&below body=&step; y = Identity w:3
+                fn below i n x s -> more; more = Less i n
+                fn step i n x s -> j n x u
+                j = AddV2 i 1; at = Pack i 1; end = Pack j 3; a = StridedSlice x at end [1,1] shrink_axis_mask=1
+                b = Slice x at [1,-1]; c = Squeeze b; t = AddV2 s a; u = AddV2 t c";
+    check_whole(text, &[("2x3[1,2,3,4,5,6]", "[14,18]")]);
+    let function = fetch(&both(&model("j = AddV2 i 2; y = StridedSlice x i j [1]"))[0], "").unwrap();
+    let code = |start| function.prepare(&[tensor(start), tensor("[1,2,3,4]")]).unwrap().remove(0).executable;
+    assert!(std::sync::Arc::ptr_eq(&code("[0]"), &code("[2]")));
+}
+
+#[test]
+fn a_branch_compiles_once_for_each_size_that_its_data_decide() {
+    let text = "y = If p x then_branch=&f else_branch=&f\nfn f x -> y; y = Where x";
+    check(text, &[("1 [0,5,6]", "2x1[1,2]")]);
+    let function = fetch(&both(&model(text))[0], "").unwrap();
+    let code = |x| function.prepare(&[tensor("1"), tensor(x)]).unwrap().remove(0).executable;
+    assert!(std::sync::Arc::ptr_eq(&code("[0,5,6]"), &code("[7,0,1]")));
+}
+
+#[test]
+fn lists_split_and_join_rows() {
+    check("l = TensorListSplit x -1 [2,2]; y = TensorListGetItem l 1 -1", &[("[1,2,3,4]", "[3,4]")]);
+    check(
+        "l = TensorListReserve [-1,3] 0 element_dtype=f32; y = TensorListConcatV2 l -1 []",
+        &[("", "0x3[] []")],
+    );
+    let past_the_end = "e = EmptyTensorList -1 4 element_dtype=f32; l = TensorListPushBack e x; y = TensorListGetItem l 2 -1";
+    check_error(past_the_end, "1.", &["past the end"]);
+}
+
+#[test]
 fn lists_are_stacks_and_can_be_added() {
     let text =
         "e = EmptyTensorList -1 4 element_dtype=f32; a = TensorListPushBack e x; b = TensorListPushBack a 7.

@@ -63,6 +63,52 @@ fn a_saved_model_restores_updates_and_saves_its_variables() {
     assert_fails(load(path), &["data-00000-of-00001", "cut short"]);
 }
 
+/// Writes [`SAVED_MODEL`] with more nodes and other edits, and with `[1, 2, 3]` in its checkpoint.
+fn saved_model_with(nodes: &str, edits: &[(&str, &str)]) -> tempfile::TempDir {
+    let folder = tempfile::tempdir().unwrap();
+    let text = SAVED_MODEL.replace("library {", &format!("{nodes} library {{"));
+    let text = edits.iter().fold(text, |text, (old, new)| text.replace(old, new));
+    std::fs::write(folder.path().join("saved_model.pbtxt"), text).unwrap();
+    std::fs::create_dir(folder.path().join("variables")).unwrap();
+    let writer = session(Model::default(), ClusterOptions::default());
+    writer.assign("layer/w", tensor("[1.,2.,3.]"));
+    writer.save_checkpoint(folder.path().join("variables/variables")).unwrap();
+    folder
+}
+
+fn serve(folder: &Path) -> Result<Vec<Tensor>> {
+    run(&fetch(&load(folder)?, "")?, "0.")
+}
+
+#[test]
+fn the_init_op_runs_and_a_write_that_cannot_leaves_no_value() {
+    let nodes = r#"node { name: "old" op: "ReadVariableOp" input: "w" }
+        node { name: "new" op: "Square" input: "old" }
+        node { name: "set" op: "AssignVariableOp" input: ["w", "new"] }
+        node { name: "words" op: "InitializeTableFromTextFileV2" input: "keys" }
+        node { name: "init" op: "NoOp" input: ["^set", "^words"] }"#;
+    let by_signature = r#"signature_def { key: "__saved_model_init_op" value { outputs { value { name: "init" } } } } saver_def"#;
+    let by_collection =
+        r#"collection_def { key: "legacy_init_op" value { node_list { value: "init" } } } saver_def"#;
+    for naming in [by_signature, by_collection] {
+        assert_close(&serve(saved_model_with(nodes, &[("saver_def", naming)]).path()).unwrap(), "[1.,4.,9.]");
+    }
+    let unsupported = saved_model_with(nodes, &[("saver_def", by_signature), ("Square", "ReadFile")]);
+    assert_fails(serve(unsupported.path()), &["`w` has no value"]);
+}
+
+#[test]
+fn a_variable_may_be_a_slice_of_what_is_saved() {
+    let spec = r#"node { name: "spec" op: "Const" attr { key: "value" value { tensor { dtype: DT_STRING string_val: "3 1,2" } } } }"#;
+    let folder = saved_model_with(spec, &[(r#""keys", "keys""#, r#""keys", "keys", "spec""#)]);
+    assert_close(&serve(folder.path()).unwrap(), "[2.,3.]");
+    let session = load(folder.path()).unwrap();
+    run(&fetch(&session, "add").unwrap(), "[5.,5.]").unwrap();
+    session.save_checkpoint(folder.path().join("variables/variables")).unwrap();
+    std::fs::write(folder.path().join("saved_model.pbtxt"), SAVED_MODEL).unwrap();
+    assert_close(&serve(folder.path()).unwrap(), "[1.,7.,8.]");
+}
+
 #[test]
 fn text_graphs_may_use_the_whole_text_format() {
     let text = "\u{feff}# A comment.\r\nnode <name: 'a' \"b\" op: 'Const' later_field { x: [1, 2] y: NAME }\r\n\
@@ -141,6 +187,39 @@ fn mlir_islands_run_in_the_order_of_their_control_tokens() {
     }"#;
     for session in both(&Model::from_mlir(text, "m.mlir").unwrap()) {
         assert_close(&run(&fetch(&session, "y").unwrap(), "3.").unwrap(), "9.");
+    }
+}
+
+#[test]
+fn an_island_of_several_ops_runs_inside_its_v1_loop() {
+    let text = r#"func.func @main(%x: tensor<i32>) -> tensor<i32> {
+      %y = tf_executor.graph {
+        %next, %token, %c0 = tf_executor.NextIteration.Source : tensor<i32>
+        %first, %c1 = tf_executor.Enter %x frame "loop" : tensor<i32>
+        %i, %which, %c2 = tf_executor.Merge %first, %next : tensor<i32>
+        %small, %c3 = tf_executor.island {
+          %0 = "tf.Const"() {value = dense<10> : tensor<i32>} : () -> tensor<i32>
+          %1 = "tf.Less"(%i, %0) : (tensor<i32>, tensor<i32>) -> tensor<i1>
+          tf_executor.yield %1 : tensor<i1>
+        }
+        %go, %c4 = tf_executor.LoopCond %small : tensor<i1>
+        %last, %again, %c5 = tf_executor.Switch %i, %go : tensor<i32>
+        %tripled, %c6 = tf_executor.island {
+          %0 = "tf.Const"() {value = dense<3> : tensor<i32>} : () -> tensor<i32>
+          %1 = "tf.Mul"(%again, %0) : (tensor<i32>, tensor<i32>) -> tensor<i32>
+          tf_executor.yield %1 : tensor<i32>
+        }
+        tf_executor.NextIteration.Sink [%token] %tripled : tensor<i32>
+        %out, %c7 = tf_executor.Exit %last : tensor<i32>
+        tf_executor.fetch %out : tensor<i32>
+      }
+      return %y : tensor<i32>
+    }"#;
+    for session in both(&Model::from_mlir(text, "m.mlir").unwrap()) {
+        let function = fetch(&session, "").unwrap();
+        assert_close(&run(&function, "2").unwrap(), "18");
+        let whole = function.module(&[Type::scalar(DType::I32)]).unwrap();
+        assert_close(&xlift::hlo::evaluate(&whole.module.main, &[tensor("1")]).unwrap(), "27");
     }
 }
 

@@ -127,7 +127,7 @@ fn run(function: &Function, args: &str) -> Result<Vec<Tensor>> {
 #[track_caller]
 fn assert_close(actual: &[Tensor], expected: &str) {
     let close = |(a, e): (&Tensor, Tensor)| {
-        let near = |(a, e): (f64, f64)| (a - e).abs() <= 1e-5 * (1.0 + e.abs());
+        let near = |(a, e): (f64, f64)| a == e || (e.is_finite() && (a - e).abs() <= 1e-5 * (1.0 + e.abs()));
         a.dims() == e.dims() && a.numbers().zip(e.numbers()).map(|(a, e)| (a.to_f64(), e.to_f64())).all(near)
     };
     let all_close = actual.iter().zip_eq(expected.split_whitespace().map(tensor)).all(close);

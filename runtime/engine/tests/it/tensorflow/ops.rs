@@ -76,9 +76,125 @@ fn layers_compute_what_tensorflow_does() {
     ]);
 }
 
+#[test]
+fn edge_cases_follow_tensorflow() {
+    check_ops(&[
+        ("ArgMax a 0", "[1.,nan,3.,2.]", "2"),
+        ("ArgMin a 0", "[nan,5.,7.]", "1"),
+        ("InTopKV2 a b 1", "2x2[1.,-inf,1.,0.] [0,0]", "[0,1]"),
+        ("Bucketize a boundaries=[-0.5,0.5,1.5]", "[-1,0,1,2]", "[0,1,2,3]"),
+        ("TruncateDiv a b", "[1.,-7.,7.] [0.,2.,2.]", "[inf,-3.,3.]"),
+        ("SqrtGrad a b", "[0.,2.] [0.,1.]", "[0.,0.25]"),
+        ("Cast a DstT=bf16 Truncate=true", "[1.999]", "[1.9921875]"),
+        ("Range a b c", "-2000000000 2000000000 1500000000", "[-2000000000,-500000000,1000000000]"),
+        ("MaxPool a ksize=[1,1,2,1] strides=[1,1,1,1] padding=SAME", "0x1x2x1[]", "0x1x2x1[]"),
+        ("DataFormatVecPermute a dst_format=NCWH", "[5,6]", "[6,5]"),
+        ("AdjustHue a 0.5", "1x1x3[-1.,-3.,-3.]", "1x1x3[-3.,-1.,-1.]"),
+        ("SegmentMax a [1,1,2]", "[-inf,-inf,1.]", "[0.,-inf,1.]"),
+        ("GatherNd a b bad_indices_policy=IGNORE", "[5,6] 2x1[1,2]", "[6,0]"),
+    ]);
+    check("n = Cast a DstT=ui8; y = Mean n 0", &[("[200,250,255]", "235")]);
+    let long_sum = "x = Fill [512] 1.; n = Cast x DstT=bf16; s = Fill [512] a; y = UnsortedSegmentSum n s 1";
+    check(long_sum, &[("0", "[512.]")]);
+}
+
+#[test]
+fn slices_take_bounds_that_are_inputs() {
+    check_ops(&[
+        ("StridedSlice a b c [2]", "[1,2,3,4,5] [-9] [4]", "[1,3]"),
+        ("StridedSlice a b c [-2]", "[1,2,3,4,5] [-2] [-9]", "[4,2]"),
+        ("StridedSlice a b c [1]", "[1,2,3] [2] [1]", "[]"),
+        ("StridedSliceGrad [5] a b [-2] c", "[3] [0] [8,9]", "[0,9,0,8,0]"),
+        ("TensorStridedSliceUpdate a b c [1] d", "[1,2,3] [1] [9] [8,9]", "[1,8,9]"),
+        ("Slice a b [-1]", "[1,2,3] [1]", "[2,3]"),
+    ]);
+}
+
+#[test]
+fn searches_find_what_they_should() {
+    check_ops(&[
+        ("LowerBound a b", "1x5[1,3,3,3,7] 1x4[0,3,4,9]", "1x4[0,1,4,5]"),
+        ("UpperBound a b", "1x5[1,3,3,3,7] 1x4[0,3,7,9]", "1x4[0,4,5,5]"),
+        ("ListDiff a b", "[5,0,2,9] [9,2,1]", "[5,0] [0,1]"),
+        ("ListDiff a b", "[0] []", "[0] [0]"),
+        ("NthElement a 1", "[5,1,9,3]", "3"),
+        ("HistogramFixedWidth a [0.,4.] 2", "[-1.,1.,2.,9.,3.]", "[2,3]"),
+        ("UnravelIndex a [2,3]", "[5,1]", "2x2[1,0,2,1]"),
+        ("CumulativeLogsumexp a 0", "[-inf,0.,0.]", "[-inf,0.,0.693147]"),
+    ]);
+}
+
+#[test]
+fn any_band_of_diagonals_packs_and_unpacks() {
+    check_ops(&[
+        ("MatrixDiagPartV3 a 1 0", "2x3[1,2,3,4,5,6]", "[2,6]"),
+        ("MatrixDiagPartV3 a [-1,2] 9", "2x3[1,2,3,4,5,6]", "4x2[9,3,2,6,1,5,4,9]"),
+        ("MatrixDiagPartV3 a [-1,2] 9 align=LEFT_RIGHT", "2x3[1,2,3,4,5,6]", "4x2[3,9,2,6,1,5,9,4]"),
+        ("MatrixDiagV3 a -1 -1 -1 7", "[1,2]", "3x3[7,7,7,1,7,7,7,2,7]"),
+        ("MatrixSetDiagV3 a b [0,1]", "2x2[0,0,7,0] 2x2[9,1,2,3]", "2x2[2,1,7,3]"),
+    ]);
+}
+
+#[test]
+fn linear_systems_are_solved_with_pivoting() {
+    let matrix = "3x3[0.,1.,0.,0.,0.,2.,4.,0.,0.]";
+    check_ops(&[
+        ("MatrixInverse a", matrix, "3x3[0.,0.,0.25,1.,0.,0.,0.,0.5,0.]"),
+        ("MatrixSolve a 3x1[4.,1.,6.] adjoint=true", matrix, "3x1[1.,3.,1.]"),
+        ("Lu a", matrix, "3x3[4.,0.,0.,0.,1.,0.,0.,0.,2.] [2,0,1]"),
+        ("MatrixDeterminant a", "2x2x2[1.,2.,3.,4.,2.,0.,0.,3.]", "[-2.,6.]"),
+        ("LogMatrixDeterminant a", "2x2[1.,2.,3.,4.]", "-1. 0.693147"),
+        ("Qr a", "2x1[3.,4.]", "2x1[-0.6,-0.8] 1x1[-5.]"),
+        ("Svd a compute_uv=false", "2x2[0.,-3.,2.,0.]", "[3.,2.] [] []"),
+        ("SelfAdjointEigV2 a compute_v=false", "2x2[2.,9.,1.,2.]", "[1.,3.] []"),
+        ("Cross a b", "[1,0,0] [0,2,0]", "[0,0,2]"),
+    ]);
+    check_error("y = MatrixInverse a", "2x2[1.,2.,2.,4.]", &["`y`", "not invertible"]);
+}
+
+#[test]
+fn detectors_pick_and_crop_boxes() {
+    let boxes = "4x4[0.,0.,1.,1.,0.,0.,1.,2.,3.,3.,2.,2.,5.,5.,6.,6.] [0.8,0.9,0.5,0.1]";
+    check_ops(&[
+        ("NonMaxSuppressionV3 a b 9 0.4 0.2", boxes, "[1,2]"),
+        ("NonMaxSuppressionV4 a b 5 0.5 0.2 pad_to_max_output_size=true", boxes, "[1,0,2,0,0] 3"),
+        ("NonMaxSuppressionV5 a b 3 0.4 0.2 0.125", boxes, "[1,2,0] [0.9,0.5,0.294304] 3"),
+        (
+            "CombinedNonMaxSuppression a b 2 3 0.4 0.2",
+            "1x2x1x4[0.,0.,1.,1.,0.,0.,0.5,2.] 1x2x2[0.1,0.7,0.9,0.1]",
+            "1x3x4[0.,0.,0.5,1.,0.,0.,1.,1.,0.,0.,0.,0.] 1x3[0.9,0.7,0.] 1x3[0.,1.,0.] [2]",
+        ),
+        (
+            "CropAndResize a b [0] [1,3] extrapolation_value=9.",
+            "1x2x2x1[0.,2.,4.,6.] 1x4[0.,0.5,1.,1.5]",
+            "1x1x3x1[3.,4.,9.]",
+        ),
+        (
+            "MaxPoolWithArgmax a ksize=[1,1,2,1] strides=[1,1,2,1] padding=SAME",
+            "1x1x3x1[1.,2.,-4.]",
+            "1x1x2x1[2.,-4.] 1x1x2x1[1,2]",
+        ),
+        ("Dilation2D a b strides=[1,1,1,1] padding=SAME", "1x1x2x1[1.,-5.] 1x2x1[0.,9.]", "1x1x2x1[4.,-5.]"),
+        ("QuantizeAndDequantizeV2 a 0. 0. num_bits=3", "[-2.,0.7,1.]", "[-2.,0.5,1.]"),
+    ]);
+}
+
+#[test]
+fn sparse_tensors_are_rearranged_and_multiplied() {
+    let rows = [
+        ("SparseReorder i [5.,6.] [3,2]", "2x2[0,1,2,0] [6.,5.]"),
+        ("SparseReshape i [3,2] [-1]", "2x1[4,1] [6]"),
+        ("SparseFillEmptyRows i [5.,6.] [3,2] 9.", "3x2[0,1,1,0,2,0] [6.,9.,5.] [0,1,0] [2,0]"),
+        ("SparseTensorDenseMatMul i [5.,6.] [3,2] 2x1[1.,10.]", "3x1[60.,0.,5.]"),
+    ];
+    for (op, expected) in rows {
+        check(&format!("i = Cast a DstT=i64; y = {op}"), &[("2x2[2,0,0,1]", expected)]);
+    }
+}
+
 /// The expected values are TensorFlow's.
 #[test]
-fn stateless_random_numbers_are_tensorflows() {
+fn seeded_random_numbers_are_tensorflows() {
     check_ops(&[
         ("StatelessRandomUniformInt [5] a 0 1000", "[1,2]", "[140,849,294,179,227]"),
         ("StatelessRandomUniform [3] a", "[1,2]", "[0.8440604,0.19204533,0.9962232]"),
@@ -88,6 +204,7 @@ fn stateless_random_numbers_are_tensorflows() {
             "[1,2]",
             "[0.5441101,0.20738031,0.07356432,0.04643455,0.16820592]",
         ),
+        ("RandomShuffle a seed=1 seed2=2", "[0,1,2,3,4,5,6,7,8,9,10]", "[5,6,8,2,1,9,0,10,7,3,4]"),
         ("StatelessRandomGammaV2 [3] a [0.5,1.,3.]", "[1,2]", "[0.066953614,1.7193093,4.674579]"),
     ]);
 }
@@ -114,14 +231,25 @@ fn what_tensorflows_kernels_refuse_is_an_error() {
     check_error("g = Gather a b", "[1,2] [2]", &["`g`", "not in [0, 2)"]);
     check_error("r = Reciprocal a; c = CheckNumerics r message=loss", "0.", &["loss", "infinity"]);
     check_error("p = Less a 0; c = Assert p a; y = Neg a ^c", "1", &["`c`", "assertion failed"]);
+    check_error("y = InvertPermutation a", "[0,0,1]", &["not a permutation"]);
+    check_error(
+        "y = AvgPoolGrad [1,4,4,1] a ksize=[1,2,2,1] strides=[1,2,2,1] padding=VALID",
+        "1x1x1x1[1.]",
+        &["[1, 2, 2, 1]"],
+    );
+    check_error("u = DynamicPartition a 0 num_partitions=4000000000; y = Neg u", "1.", &["tensors"]);
     check_error("s = AddV2 a b", "[1,2] [1,2,3]", &["s", "[2] and [3]"]);
 }
 
 #[test]
 fn one_error_lists_every_unsupported_op_that_is_reached() {
-    let text = "a = Svd x; b = If p a then_branch=&f else_branch=&f; other = Qr x\nfn f x -> y; y = Eig x";
+    let text =
+        "a = Igamma x x; b = If p a then_branch=&f else_branch=&f; other = Betainc x\nfn f x -> y; y = Eig x";
     let message = fetch(&both(&model(text))[0], "b").err().unwrap().to_string();
-    assert!(message.contains("Eig (node `y`), Svd (node `a`)") && !message.contains("Qr"), "{message}");
+    assert!(
+        message.contains("Eig (node `y`), Igamma (node `a`)") && !message.contains("Betainc"),
+        "{message}"
+    );
 
     let session =
         &both(&model("low = StringLower text; ids = StringToHashBucketFast low; y = Gather [5,6] ids"))[0];
@@ -141,6 +269,8 @@ fn malformed_nodes_are_errors() {
         "2x2[1.,2.,3.,4.] [0,1] [1,1] [0,0] [1,0]",
         "0x2[] 0 0 0",
         "1x1x1x1[1.] [1,1] [1,1] 1.",
+        "0x4[] [] 1 0.5 0.5 0.5",
+        "1x1[0] [2000000000] [2000000000,2000000000] -1 -1",
     ];
     let attrs = "dtype=f32 element_dtype=f32 padding=SAME strides=[1,1,1,1] ksize=[1,1,1,1] num_split=2 num=2 block_size=2";
     for op in supported_ops().into_iter().flat_map(|family| family.1) {

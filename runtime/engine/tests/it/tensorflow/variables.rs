@@ -73,3 +73,36 @@ fn a_seeded_random_op_repeats_its_sequence_but_not_its_values() {
     assert_eq!(draws[0], draws[1]);
     assert_ne!(draws[0][0], draws[0][1]);
 }
+
+#[test]
+fn a_size_that_a_variable_decides_holds_while_other_threads_write() {
+    let text =
+        "v = VarHandleOp; r = ReadVariableOp v; y = Range 0 r 1; z = AddV2 r 0; set = AssignVariableOp v n";
+    let [session, _] = restored(text, &[("v", "1")]);
+    let (read, set) = (fetch(&session, "y z").unwrap(), fetch(&session, "set").unwrap());
+    std::thread::scope(|scope| {
+        let reader = scope.spawn(|| {
+            for results in (0..200).map(|_| run(&read, "").unwrap()) {
+                assert_close(&results[1..], &results[0].dims()[0].to_string());
+            }
+        });
+        ["1", "2"]
+            .iter()
+            .cycle()
+            .take_while(|_| !reader.is_finished())
+            .for_each(|n| drop(run(&set, n).unwrap()));
+    });
+}
+
+#[test]
+fn a_table_of_numbers_is_looked_up_once_it_is_filled() {
+    let text =
+        "t = HashTableV2; fill = LookupTableImportV2 t [9,4,7] [1.,2.,3.]; y = LookupTableFindV2 t x -1.";
+    for session in both(&model(text)) {
+        let find = fetch(&session, "y").unwrap();
+        assert_fails(run(&find, "[4]"), &["`t` has not been filled"]);
+        run(&fetch(&session, "fill").unwrap(), "").unwrap();
+        assert_close(&run(&find, "2x2[7,5,9,10]").unwrap(), "2x2[3.,-1.,1.,-1.]");
+        assert!(session.variables().is_empty());
+    }
+}

@@ -1,0 +1,86 @@
+//! Replaces calls by the bodies of their functions.
+
+use std::sync::Arc;
+
+use xlift_hlo::{Result, ensure};
+
+use crate::function::MAX_NODES;
+use crate::{Attr, Attrs, Function, Graph, Library, MAX_NESTING, Node, NodeId, Output};
+
+impl Function {
+    /// The same function with its calls expanded.
+    pub fn inlined(&self, library: &Library) -> Result<Self> {
+        let mut copy = self.clone();
+        let roots = self.results.iter().map(|result| result.node).chain(self.targets.iter().copied());
+        inline_calls(&mut copy.graph, library, roots.collect())?;
+        copy.tidied()
+    }
+}
+
+/// Expands each call that `roots` reach, unless it must be compiled whole. The call stays, as an identity
+/// of its function's results, so that no edge or name changes.
+pub(crate) fn inline_calls(graph: &mut Graph, library: &Library, mut roots: Vec<NodeId>) -> Result<()> {
+    let has_frames = graph.nodes.iter().any(|node| node.kind() == "Switch");
+    let (mut seen, mut depths) = (vec![false; graph.nodes.len()], vec![0; graph.nodes.len()]);
+    while let Some(id) = roots.pop() {
+        if std::mem::replace(&mut seen[id], true) {
+            continue;
+        }
+        roots.extend(graph.nodes[id].sources());
+        if graph.nodes[id].is_call() && !library.must_compile(&graph.nodes[id]) {
+            let depth = depths[id] + 1;
+            expand(graph, id, library, has_frames, depth).map_err(|error| graph.nodes[id].blame(error))?;
+            seen.resize(graph.nodes.len(), false);
+            depths.resize(graph.nodes.len(), depth);
+            roots.extend(graph.nodes[id].sources());
+        }
+    }
+    Ok(())
+}
+
+fn expand(graph: &mut Graph, id: NodeId, library: &Library, has_frames: bool, depth: usize) -> Result<()> {
+    let call = graph.nodes[id].clone();
+    let callee = library.callee(&call, "f")?;
+    ensure!(depth <= MAX_NESTING, "calls nest more than {MAX_NESTING} deep");
+    ensure!(
+        graph.nodes.len() < MAX_NODES,
+        "the graph has over {MAX_NODES} nodes once its calls are expanded"
+    );
+    callee.check_arity(call.inputs.len())?;
+
+    // In a v1 loop or branch, even a node with no inputs must run only when the call would.
+    let gates = if has_frames { call.inputs.clone() } else { Vec::new() };
+    let entry = (!gates.is_empty() || !call.controls.is_empty()).then(|| {
+        let name = format!("{}/entry", call.name).into();
+        let attrs = call.attrs.get::<&Attr>("Tin").map(|types| ("T", types.clone())).into_iter().collect();
+        graph.push(Node { name, op: "IdentityN".into(), inputs: gates, attrs, ..call.clone() })
+    });
+    let base = graph.nodes.len();
+    let place = |old: NodeId| base + old - callee.params;
+    let output = |old: &Output| match call.inputs.get(old.node) {
+        Some(&argument) => argument,
+        None => Output { node: place(old.node), ..*old },
+    };
+    let inherited = ["_XlaCompile", "_XlaScope"].map(|name| (name, call.attrs.get::<&Attr>(name)));
+    for node in &callee.graph.nodes[callee.params..] {
+        let is_first = node.sources().all(|source| source < callee.params);
+        let inherit = |attrs: Attrs, &(name, value): &(_, Option<&Attr>)| match value {
+            Some(value) => attrs.with(name, value.clone()),
+            None => attrs,
+        };
+        graph.push(Node {
+            name: format!("{}/{}", call.name, node.name).into(),
+            op: node.op.clone(),
+            inputs: node.inputs.iter().map(output).collect(),
+            controls: node.controls.iter().map(|&old| place(old)).chain(entry.filter(|_| is_first)).collect(),
+            device: if node.device.is_empty() { &call.device } else { &node.device }.clone(),
+            attrs: inherited.iter().fold(node.attrs.clone(), inherit),
+        });
+    }
+    let node = &mut graph.nodes[id];
+    node.op = Arc::from("IdentityN");
+    node.attrs = call.attrs.get::<&Attr>("Tout").map(|types| ("T", types.clone())).into_iter().collect();
+    node.inputs = callee.results.iter().map(output).collect();
+    node.controls = callee.targets.iter().map(|&old| place(old)).chain(entry).collect();
+    Ok(())
+}
