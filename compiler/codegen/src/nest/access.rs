@@ -130,13 +130,12 @@ impl Emitter<'_> {
                 // The last load starts early enough to end on the last element that is needed.
                 let (lanes, last) = (lanes as i64, (lanes as i64 - 1) * stride + span - lanes as i64);
                 let starts = (0..stride).map(|k| (k * lanes).min(last)).collect_vec();
-                let pick =
-                    |place: i64| (place / lanes * lanes + place - starts[(place / lanes) as usize]) as usize;
-                let vectors = starts.iter().map(|offset| raw(at(start + offset), count, count));
-                b.pick(
-                    &vectors.collect_vec(),
-                    &(0..lanes).map(|lane| pick(lane * stride - start)).collect_vec(),
-                )
+                let vectors = starts.iter().map(|offset| raw(at(start + offset), count, count)).collect_vec();
+                let pick = |lane: i64| {
+                    let place = lane * stride - start;
+                    (vectors[(place / lanes) as usize], (place - starts[(place / lanes) as usize]) as usize)
+                };
+                b.pick(&(0..lanes).map(pick).collect_vec())
             }
             _ => b.build(
                 &(0..lanes).map(|lane| raw(at(lane.min(count - 1) as i64 * stride), 1, 1)).collect_vec(),

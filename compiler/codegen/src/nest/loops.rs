@@ -90,6 +90,10 @@ impl Emitter<'_> {
         let mut carried = carried.to_vec();
         for (start, end) in cuts.into_iter().tuple_windows() {
             let left_over = (end - start) as usize % step;
+            // A long tail is not emitted: the last vector moves back, and computes a few elements again.
+            let is_long = 2 * left_over > step || (left_over > 0 && self.schedule.narrow_bytes.is_some());
+            let overlaps = is_long && end - start > step as i64 && share.is_none() && self.may_repeat(var);
+            let left_over = if overlaps { 0 } else { left_over };
             let tail = end - left_over as i64;
             if start < tail {
                 let (first, limit) = match share {
@@ -99,6 +103,7 @@ impl Emitter<'_> {
                 };
                 let full = lanes.map(|lanes| Lanes { var, lanes, count: lanes });
                 carried = b.for_(first, limit, step, &carried, |i, carried| {
+                    let i = if overlaps { b.min(i, end - step as i64) } else { i };
                     self.with_var(var, i, (start, tail - 1), full, || body(carried))
                 });
             }
@@ -115,6 +120,13 @@ impl Emitter<'_> {
             }
         }
         carried
+    }
+
+    /// Whether a step of a loop does no harm by running twice.
+    fn may_repeat(&self, var: ExprId) -> bool {
+        let reads_output =
+            |id| matches!(self.exprs[id], Expr::Load { pointer, .. } if pointer >= self.body.inputs);
+        self.body.loops.contains(&var) && !self.exprs.ids().any(reads_output)
     }
 
     pub(super) fn with_var<T>(

@@ -21,7 +21,9 @@ pub(super) fn apply<'a>(op: Scalar, parts: &[Expr<'a>]) -> Vec<Expr<'a>> {
         Scalar::Unary(Unary::Imag) => return vec![z[1]],
         Scalar::Unary(Unary::Abs) => return vec![abs(z)],
         Scalar::Unary(Unary::Exp) => exp(z),
-        Scalar::Unary(op) => function(op, wide(z)),
+        Scalar::Unary(op) => {
+            function(op, wide(z), if z[0].dtype() == DType::F32 { unscaled_abs } else { abs })
+        }
         Scalar::Binary(Binary::Complex) => z,
         Scalar::Binary(Binary::Mul) => multiply(z, w),
         Scalar::Binary(Binary::Div) => divide(z, w),
@@ -34,14 +36,15 @@ pub(super) fn apply<'a>(op: Scalar, parts: &[Expr<'a>]) -> Vec<Expr<'a>> {
     result.map(|part| part.convert(z[0].dtype())).into()
 }
 
-fn function(op: Unary, z @ [x, y]: Complex) -> Complex {
+/// `abs` is the quickest magnitude that suits the range of `z`.
+fn function<'a>(op: Unary, z @ [x, y]: Complex<'a>, abs: fn(Complex) -> Expr) -> Complex<'a> {
     match op {
         Unary::Sign => {
             let norm = abs(z);
             z.map(|part| norm.eq(0.0).select(part, part / norm))
         }
-        Unary::Sqrt => sqrt(z),
-        Unary::Rsqrt => reciprocal(sqrt(z)),
+        Unary::Sqrt => sqrt(z, abs),
+        Unary::Rsqrt => reciprocal(sqrt(z, abs)),
         Unary::Cbrt => {
             let (norm, angle) = (abs(z).cbrt(), y.atan2(x) / 3.0);
             [norm * angle.cos(), norm * angle.sin()]
@@ -110,23 +113,31 @@ fn magnitudes([x, y]: Complex) -> [Expr; 3] {
     [larger, smaller, larger.eq(smaller).select(1.0, smaller / larger)]
 }
 
-fn abs(z @ [x, y]: Complex) -> Expr {
-    let norm = if x.dtype() == DType::F32 {
-        let [x, y] = z.map(|part| part.convert(DType::F64));
-        (x * x + y * y).sqrt().convert(DType::F32)
-    } else {
-        let [larger, _, ratio] = magnitudes(z);
-        larger * (1.0 + ratio * ratio).sqrt()
-    };
-    (x.is_infinite() | y.is_infinite()).select(f64::INFINITY, norm)
+fn abs(z @ [x, _]: Complex) -> Expr {
+    if x.dtype() == DType::F32 {
+        return unscaled_abs(z.map(|part| part.convert(DType::F64))).convert(DType::F32);
+    }
+    let [larger, _, ratio] = magnitudes(z);
+    unless_infinite(z, larger * (1.0 + ratio * ratio).sqrt())
 }
 
-fn sqrt(z @ [x, y]: Complex) -> Complex {
+/// For parts whose squares neither overflow nor underflow.
+fn unscaled_abs(z @ [x, y]: Complex) -> Expr {
+    unless_infinite(z, (x * x + y * y).sqrt())
+}
+
+/// An infinite part makes a magnitude infinite, even beside a NaN.
+fn unless_infinite<'a>([x, y]: Complex<'a>, magnitude: Expr<'a>) -> Expr<'a> {
+    (x.is_infinite() | y.is_infinite()).select(f64::INFINITY, magnitude)
+}
+
+fn sqrt<'a>(z @ [x, y]: Complex<'a>, abs: fn(Complex) -> Expr) -> Complex<'a> {
     // Scaling by a power of 4 keeps the sum from overflowing, or from losing digits as a subnormal.
     let tiny = x.abs().max(y.abs()).lt(1e-290);
     let root_of_scale = tiny.select(2f64.powi(54), x.constant(0.5));
     let scaled = z.map(|part| part * root_of_scale * root_of_scale);
-    let larger = (0.5 * (scaled[0].abs() + abs(scaled))).sqrt() / root_of_scale;
+    let larger =
+        (0.5 * (scaled[0].abs() + abs(scaled))).sqrt() * tiny.select(2f64.powi(-54), x.constant(2.0));
     let smaller = larger.eq(0.0).select(0.0, y.abs() / (2.0 * larger));
     let parts = [x.lt(0.0).select(smaller, larger), x.lt(0.0).select(larger, smaller)];
     let [re, im] = parts.map(|part| y.is_infinite().select(f64::INFINITY, part));
@@ -147,7 +158,7 @@ fn log(z @ [x, y]: Complex) -> Complex {
     let near_one = larger.gt(0.5) & larger.lt(1.5);
     let excess = near_one.select((larger - 1.0) * (larger + 1.0) + smaller * smaller, ratio * ratio);
     let re = near_one.select(0.0, larger.log()) + 0.5 * excess.log1p();
-    [(x.is_infinite() | y.is_infinite()).select(f64::INFINITY, re), y.atan2(x)]
+    [unless_infinite(z, re), y.atan2(x)]
 }
 
 fn pow<'a>(z @ [a, b]: Complex<'a>, w @ [c, d]: Complex<'a>) -> Complex<'a> {
@@ -161,7 +172,7 @@ fn pow<'a>(z @ [a, b]: Complex<'a>, w @ [c, d]: Complex<'a>) -> Complex<'a> {
 /// `-i log((x + iy) / √(x² + y²))`.
 fn atan2<'a>(y: Complex<'a>, x: Complex<'a>) -> Complex<'a> {
     let ([a, b], [c, d]) = (multiply(x, x), multiply(y, y));
-    let [re, im] = log(divide([x[0] - y[1], x[1] + y[0]], sqrt([a + c, b + d])));
+    let [re, im] = log(divide([x[0] - y[1], x[1] + y[0]], sqrt([a + c, b + d], abs)));
     [im, -re]
 }
 

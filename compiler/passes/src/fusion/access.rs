@@ -76,6 +76,13 @@ pub(super) fn stacks_columns(func: &Func, node: &Node) -> bool {
         && func.dims(node.results[0]).last() == Some(&parts)
 }
 
+/// Whether a slice takes one of the few elements of a parameter's last dimension.
+pub(super) fn takes_column(func: &Func, node: &Node) -> bool {
+    let x = node.operands[0];
+    matches!((func.dims(x), func.dims(node.results[0])), ([.., 2..=4], [.., 1]))
+        && func.producer(base(func, x)).is_none()
+}
+
 /// How many elements a reducing op combines into each of its own, or `None` for any other op.
 pub(super) fn reduction_steps(func: &Func, node: &Node) -> Option<usize> {
     let size = |k: usize, dims: &[usize]| -> usize {

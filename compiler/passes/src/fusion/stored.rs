@@ -12,7 +12,7 @@ use xlift_hlo::{Func, Node, NodeId, Op, Value, ValueMap};
 
 use super::access::{
     base, borders_rows, divides_coordinates, is_alias, reads_per_element, reduction_steps, shared_rows,
-    sliding_dim, stacks_columns, updates_in_place,
+    sliding_dim, stacks_columns, takes_column, updates_in_place,
 };
 use crate::Claim;
 use crate::cost::scalar_cost;
@@ -188,6 +188,10 @@ impl Stored {
         let keeps_position = matches!(node.op, Op::Map(_) | Op::Reshape(_));
         let map = (!keeps_position).then(|| match &node.op {
             Op::Reduce { dims, .. } => FxBuildHasher.hash_one(dims),
+            // The columns of a narrow argument, such as the parts of complex numbers, come from the same cache lines.
+            Op::Slice(slices) if takes_column(func, node) => {
+                FxBuildHasher.hash_one(&slices[..slices.len() - 1])
+            }
             op => FxBuildHasher.hash_one(op),
         });
         for (k, &operand) in node.operands.iter().enumerate() {

@@ -152,14 +152,14 @@ impl<'a> Costs<'a> {
         let is_narrow = lanes * 4 > self.target.vector_bytes;
         // A part of a register is moved in pieces.
         let pieces = if exprs.extent(var) < lanes { exprs.extent(var).count_ones() * 2 - 1 } else { 1 };
+        let shuffled = |stride: i64| (share * (2 * stride - 1).min(7) as f64).min(1.5);
         let access = |stride: Option<i64>| match stride {
             Some(-1..=1) => share * f64::from(pieces),
-            Some(stride) if Schedule::shuffles(stride, is_narrow) => {
-                (share * (2 * stride - 1) as f64).min(1.5)
-            }
+            Some(stride) if Schedule::shuffles(stride, is_narrow) => shuffled(stride),
             // Each lane has a cache line of its own.
             Some(..=-64 | 64..) => 3.0,
-            _ => 1.5,
+            Some(_) => 1.5,
+            None => 2.0,
         };
         let transposed = find_tile(body, var, self.target).map(|tile| tile.loads).unwrap_or_default();
         let mut saving = 0.0;
@@ -174,8 +174,12 @@ impl<'a> Costs<'a> {
         }
         for store in body.stores.iter().filter(|_| outer.is_some()) {
             let stride = exprs.stride(&store.address, var)?;
-            let is_dense = stride == body.ways() as i64;
-            saving += self.outer_trips * (1.0 - access(Some(stride).filter(|_| is_dense || stride >= 64)));
+            let cost = match stride {
+                2.. if stride == body.ways() as i64 => shuffled(stride),
+                ..=-1 | 2..64 => 1.5,
+                _ => access(Some(stride)),
+            };
+            saving += self.outer_trips * (1.0 - cost);
         }
         Some(saving)
     }
@@ -198,12 +202,14 @@ impl<'a> Costs<'a> {
             ..=80.0 if cycles > 1000 => 2,
             _ => 1,
         };
-        let registers = (registers / self.body.ways().next_power_of_two()).max(1);
+        // Each way is a copy already, but long chains of ops overlap only if they are emitted side by side.
+        let registers = (registers / self.body.ways().next_power_of_two())
+            .max(if size > 40.0 { registers / 2 } else { 1 })
+            .max(1);
         if narrow::lane_bytes(self.body, var).is_some() {
-            // A tail has ordinary lanes, so it is kept to a small share of the loop.
-            let (extent, most) = (exprs.extent(var), (self.register_lanes(var) * registers).min(64));
-            let mut choices = [64, 32].into_iter().filter(|&lanes| lanes <= most);
-            return choices.find(|lanes| 8 * (extent % lanes) < extent).unwrap_or(Schedule::MIN_NARROW_LANES);
+            let longest = self.body.cuts(var).into_iter().tuple_windows().map(|(from, to)| to - from).max();
+            let most = (self.register_lanes(var) * registers).min(longest.unwrap_or(1) as usize / 2 + 1);
+            return (1 << most.ilog2()).clamp(Schedule::MIN_NARROW_LANES, 64);
         }
         let unit = if is_wide && registers > 1 {
             (self.target.vector_bytes / 8).max(4)

@@ -68,7 +68,7 @@ impl Body {
         counts
     }
 
-    /// How many neighbouring elements of each output are stored at a time, as the last loop is written out.
+    /// How many neighbouring elements of each output are stored at a time, as the last loops are written out.
     pub fn ways(&self) -> usize {
         self.stores.iter().filter(|store| store.pointer == self.stores[0].pointer).count().max(1)
     }

@@ -35,21 +35,35 @@ pub fn reindex(body: Body) -> (Body, Vec<usize>) {
     (simplify_loops(body), pointers)
 }
 
-/// The body with its last loop written out, if that is short and steps through neighbours in each output. The
-/// loop before it can then be vectorized, with its stores interleaved.
+/// The body with its last loops written out, if they are short and step through neighbours in each output. The
+/// loop before them can then be vectorized, with its stores interleaved.
 pub(super) fn unroll_last(body: &Body) -> Option<Body> {
-    const MAX_WAYS: usize = 7;
+    const MAX_WAYS: usize = 9;
     const MAX_ADDED_EXPRS: usize = 100;
-    let &[.., outer, last] = &body.loops[..] else { return None };
-    let (ways, size) = (body.exprs.extent(last), body.exprs.ids().len());
-    let is_dense =
-        |store: &Store| [last, outer].map(|var| store.address.coefficient(var)) == [1, ways as i64];
-    let is_plain = body.guards.is_empty() && body.serial == 0 && body.stores.iter().all(is_dense);
-    let is_short = ways <= MAX_WAYS && body.exprs.extent(outer) >= SHORT_LOOP;
-    // Branches on the loop choose among expressions, where otherwise all would be copied.
-    let may_fit = (ways - 1) * size <= 2 * MAX_ADDED_EXPRS || body.cuts(last).len() > ways;
-    let unrolled = (is_plain && is_short && may_fit)
-        .then(|| rebuild(body, &Changes::from_iter([(last, Change::Unroll)]), false).0)?;
+    let (exprs, size) = (&body.exprs, body.exprs.ids().len());
+    let outer = body.loops.iter().rposition(|&var| exprs.extent(var) >= 8)?;
+    let mut ways = 1;
+    for &var in body.loops[outer..].iter().rev() {
+        if ways > MAX_WAYS || body.stores.iter().any(|store| store.address.coefficient(var) != ways as i64) {
+            return None;
+        }
+        ways *= if var == body.loops[outer] { 1 } else { exprs.extent(var) };
+    }
+    // Branches on a loop choose among expressions, where otherwise all would be copied.
+    let is_chosen = body.loops[outer + 1..].iter().all(|&var| body.cuts(var).len() > exprs.extent(var));
+    let may_fit = is_chosen || (ways - 1) * size <= 2 * MAX_ADDED_EXPRS;
+    if ways == 1
+        || !may_fit
+        || exprs.extent(body.loops[outer]) < SHORT_LOOP
+        || !body.guards.is_empty()
+        || body.serial != 0
+    {
+        return None;
+    }
+    let unroll = |body: &Body| {
+        rebuild(body, &Changes::from_iter([(body.loops[body.loops.len() - 1], Change::Unroll)]), false).0
+    };
+    let unrolled = (outer + 2..body.loops.len()).fold(unroll(body), |body, _| unroll(&body));
     Some(simplify_loops(unrolled)).filter(|unrolled| unrolled.exprs.ids().len() <= size + MAX_ADDED_EXPRS)
 }
 
@@ -160,7 +174,7 @@ fn rebuild(body: &Body, changes: &Changes, renumber: bool) -> (Body, Vec<usize>)
             value: copier.element(store.value),
         }));
     }
-    stores.sort_by_key(|store| store.pointer);
+    stores.sort_by_key(|store| (store.pointer, store.address.constant));
     let set = |set: VarSet| {
         let vars: Vec<_> = body.loops.iter().copied().filter(|&var| old.free(var) & set != 0).collect();
         copier.vars(&vars).into_iter().fold(0, |set, var| set | copier.exprs.free(var))

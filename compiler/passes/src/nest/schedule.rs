@@ -18,7 +18,7 @@ const PLENTY_OF_UNITS: usize = 64;
 /// The fewest cycles that repay the time to compile a body several times.
 const WORTH_UNROLLING: u64 = 200;
 
-/// What it costs to bring the lanes of a vector together.
+/// What it costs to bring the lanes of a vector together, for every two ops of the combiner.
 const HORIZONTAL_CYCLES: f64 = 8.0;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -79,7 +79,7 @@ impl Nest {
         // Each trip round the short loop also has to be set up.
         let overhead = nest.steps(0..nest.body.loops.len().saturating_sub(1)) as u64;
         let rival = rival.map(|body| Self::scheduled(body, target));
-        rival.filter(|rival| rival.schedule.cycles < nest.schedule.cycles + overhead).unwrap_or(nest)
+        rival.filter(|rival| rival.schedule.cycles < nest.schedule.cycles / 8 * 7 + overhead).unwrap_or(nest)
     }
 
     fn scheduled(body: Body, target: &Target) -> Self {
@@ -87,8 +87,9 @@ impl Nest {
         let outer = body.loops.iter().filter(|&&var| body.exprs.free(var) & body.ordered == 0);
         let outer: SmallVec<[_; 1]> = costs.best(outer.copied(), 0.0).into_iter().collect();
         let inner = body.exprs.ids().filter_map(|id| match &body.exprs[id] {
-            Expr::Reduce(r) if r.unordered.is_some() => {
-                costs.best(r.vars.iter().copied(), costs.trips(id) * HORIZONTAL_CYCLES)
+            Expr::Reduce(r) => {
+                let ops = r.unordered.as_ref()?.nodes().len().div_ceil(2) as f64;
+                costs.best(r.vars.iter().copied(), costs.trips(id) * HORIZONTAL_CYCLES * ops)
             }
             _ => None,
         });

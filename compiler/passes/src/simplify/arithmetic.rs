@@ -74,11 +74,8 @@ pub(super) fn narrow_iota(s: &mut Simplifier, op: &Op, _: &[Value]) -> Result<Op
         return Ok(None);
     }
     s.expand(&[], |b, _| {
-        Ok([b.broadcast(
-            b.convert(b.iota(Type::new(DType::I32, &[length]), 0)?, ty.dtype)?,
-            &ty.dims,
-            &[dim],
-        )?])
+        let line = b.convert(b.iota(Type::new(DType::I32, &[length]), 0)?, ty.dtype)?;
+        Ok([b.broadcast(b.op(Op::Barrier, &[line])?, &ty.dims, &[dim])?])
     })
 }
 

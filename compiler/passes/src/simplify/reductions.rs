@@ -13,26 +13,35 @@ const ROW_CHUNK: usize = 8192;
 /// The same when they are not, so that each lane holds one running total and the rows stay in cache.
 const COLUMN_CHUNK: usize = 256;
 
+const SHORT_ROW: usize = 32;
+
 /// A dot with neither rows nor columns is a sum of products, which fuses with what surrounds it.
 pub(super) fn inner_products(s: &mut Simplifier, op: &Op, operands: &[Value]) -> Result<Option<Values>> {
     let Op::Dot { dims, dtype } = op else { return Ok(None) };
     let result = s.result_types(op, operands)?.remove(0);
-    let batch = dims.lhs_batch.len();
     let same_type = operands.iter().all(|&x| s.b.dtype(x) == *dtype);
-    if result.dims[batch..].iter().any(|&size| size > 1)
+    if result.dims[dims.lhs_batch.len()..].iter().any(|&size| size > 1)
         || !same_type
         || (dtype.bits() < 32 && *dtype != DType::Bool)
     {
         return Ok(None);
     }
+    // The loops follow the layout of an operand that is not broadcast.
+    let mut sides =
+        [(0, &dims.lhs_batch, &dims.lhs_contracting), (1, &dims.rhs_batch, &dims.rhs_contracting)];
+    if s.inspect(operands[0], |op, _| matches!(op, Op::Broadcast { .. }).then_some(())).is_some() {
+        sides.reverse();
+    }
+    let [(lead, batch, contracting), (other, other_batch, other_contracting)] = sides;
     s.expand(operands, |b, args| {
-        let line_up = |x, parts: [&[usize]; 3]| b.transpose(x, &parts.concat());
-        let lhs =
-            line_up(args[0], [&dims.lhs_batch, &dims.lhs_contracting, &dims.lhs_free(b.rank(args[0]))])?;
-        let rhs =
-            line_up(args[1], [&dims.rhs_batch, &dims.rhs_contracting, &dims.rhs_free(b.rank(args[1]))])?;
-        let products = b.mul(lhs, b.reshape(rhs, &b.dims(lhs))?)?;
-        Ok([b.reshape(b.reduce(Binary::Add, products, &(batch..b.rank(lhs)).collect_vec())?, &result.dims)?])
+        let pairs = batch.iter().chain(contracting).zip(other_batch.iter().chain(other_contracting));
+        let paired = pairs.sorted().map(|(_, &d)| d).collect_vec();
+        let order = paired.iter().copied().chain((0..b.rank(args[other])).filter(|d| !paired.contains(d)));
+        let lined_up = b.reshape(b.transpose(args[other], &order.collect_vec())?, &b.dims(args[lead]))?;
+        let summed = (0..b.rank(args[lead])).filter(|d| !batch.contains(d)).collect_vec();
+        let sums = b.reduce(Binary::Add, b.mul(args[lead], lined_up)?, &summed)?;
+        let order = batch.iter().map(|d| batch.iter().filter(|&other| other < d).count()).collect_vec();
+        Ok([b.reshape(b.transpose(sums, &order)?, &result.dims)?])
     })
 }
 
@@ -59,7 +68,12 @@ pub(super) fn split_long(s: &mut Simplifier, op: &Op, operands: &[Value]) -> Res
         at -= 1;
     }
     let (dim, size) = (dims[at], sizes[dims[at]]);
-    let divisors = (room.div_ceil(2)..=(2 * room).min(size)).filter(|&steps| size.is_multiple_of(steps));
+    // Rows too short for vectors are taken several abreast.
+    let row: usize = sizes[dim + 1..].iter().product();
+    let is_short = (2..SHORT_ROW).contains(&row) && dims[..] == Vec::from_iter(0..=dim) && commutes(combiner);
+    let abreast = if is_short { 1 << (4 * SHORT_ROW / row).min(size / room).ilog2() } else { 1 };
+    let divisors =
+        (room.div_ceil(2)..=(2 * room).min(size)).filter(|&steps| size.is_multiple_of(steps * abreast));
     let steps = divisors.min_by_key(|steps| steps.abs_diff(room)).unwrap_or(room);
     s.expand(operands, |b, args| {
         let (inputs, starts) = args.split_at(args.len() / 2);
@@ -67,17 +81,17 @@ pub(super) fn split_long(s: &mut Simplifier, op: &Op, operands: &[Value]) -> Res
             Some((_, identity)) => [b.scalar_like(starts[0], identity)][..].into(),
             None => starts.into(),
         };
-        let whole = size - size % steps;
-        let split = [&sizes[..dim], &[whole / steps, steps], &sizes[dim + 1..]].concat();
+        let whole = size - size % (steps * abreast);
+        let split = [&sizes[..dim], &[whole / steps / abreast, steps, abreast], &sizes[dim + 1..]].concat();
         let chunks = inputs.iter().map(|&x| b.reshape(b.slice_dim(x, dim, 0..whole)?, &split));
-        let inner: Dims = dims[at..].iter().map(|d| d + 1).collect();
+        let inner: Dims = dims[at..].iter().map(|&d| if d == dim { d + 1 } else { d + 2 }).collect();
         let partial = reduce(b, combiner, chunks, &neutral, &inner)?;
         let mut totals = reduce(
             b,
             combiner,
             partial.into_iter().map(|partial| b.op(Op::Barrier, &[partial])),
             starts,
-            &dims[..=at],
+            &[&dims[..=at], &[dim + 1]].concat(),
         )?;
         if whole < size {
             let rest = inputs.iter().map(|&x| b.slice_dim(x, dim, whole..size));

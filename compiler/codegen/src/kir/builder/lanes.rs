@@ -1,9 +1,10 @@
 //! Operations that move data between lanes.
 
+use itertools::Itertools;
 use smallvec::SmallVec;
 
 use super::Builder;
-use crate::kir::{Elem, Op, Ty, Value};
+use crate::kir::{Elem, Inst, Op, Ty, Value};
 
 impl Builder {
     /// A scalar in every lane. A value that already has that many lanes is returned as it is.
@@ -66,33 +67,38 @@ impl Builder {
         self.pure(Op::Shuffle(self.list(&pattern)), a.ty().with_lanes(indices.len()), &[a, b])
     }
 
-    /// A [`Builder::shuffle`] of any number of vectors.
-    pub fn pick(&self, sources: &[Value], indices: &[usize]) -> Value {
+    /// One lane for each pick of a vector and its lane. The vectors have one type.
+    pub fn pick(&self, picks: &[(Value, usize)]) -> Value {
+        let sources: SmallVec<[Value; 4]> = picks.iter().map(|&(source, _)| source).unique().collect();
+        let index = |&(source, lane): &(Value, usize)| {
+            sources.iter().take_while(|&&other| other != source).count() * source.lanes() + lane
+        };
         if sources.len() <= 2 {
-            return self.shuffle(sources[0], sources[sources.len() - 1], indices);
+            return self
+                .shuffle_by(sources[0], sources[sources.len() - 1], picks.len(), |k| index(&picks[k]));
         }
-        let pattern: SmallVec<[u64; 16]> = indices.iter().map(|&index| index as u64).collect();
-        self.pure(Op::Shuffle(self.list(&pattern)), sources[0].ty().with_lanes(indices.len()), sources)
+        let pattern: SmallVec<[u64; 16]> = picks.iter().map(|pick| index(pick) as u64).collect();
+        self.pure(Op::Shuffle(self.list(&pattern)), sources[0].ty().with_lanes(picks.len()), &sources)
     }
 
     /// The first lane of each vector, then the second of each and so on, in as many vectors.
     pub fn interleave(&self, vectors: &[Value]) -> Vec<Value> {
-        let (ways, ty, lanes) = (vectors.len(), vectors[0].ty(), vectors[0].lanes());
-        if ways == 1 {
+        if vectors.len() == 1 {
             return vectors.to_vec();
         }
-        // With an odd number of ways, one move takes all words of a register to the lanes that they end in.
-        let block = if ways % 2 == 1 && !ty.elem.is_narrow() { lanes.min(32 / ty.elem.bytes()) } else { 1 };
-        let moved = |way: usize, lane: usize| lane / block * block + (lane * ways + way) % block;
-        let arrange = |(way, &vector): (usize, &Value)| {
-            let mut from = vec![0; lanes];
-            (0..lanes).for_each(|lane| from[moved(way, lane)] = lane);
-            self.shuffle(vector, vector, &from)
+        // Lanes that were only picked apart come straight from where they were.
+        let origin = |(lane, &vector): (usize, &Value)| {
+            let function = self.so_far();
+            match function.inst(vector) {
+                &Inst { op: Op::Shuffle(list), ty, ref args } if args[0].ty() == ty => {
+                    let index = function.list(list)[lane] as usize;
+                    (args[index / ty.lanes()], index % ty.lanes())
+                }
+                _ => (vector, lane),
+            }
         };
-        let arranged: Vec<Value> = vectors.iter().enumerate().map(arrange).collect();
-        let indices: Vec<usize> =
-            (0..ways * lanes).map(|place| place % ways * lanes + moved(place % ways, place / ways)).collect();
-        indices.chunks(lanes).map(|indices| self.pick(&arranged, indices)).collect()
+        let picks = (0..vectors[0].lanes()).cartesian_product(vectors).map(origin).collect_vec();
+        picks.chunks(vectors[0].lanes()).map(|picks| self.pick(picks)).collect()
     }
 
     /// `lanes` consecutive lanes.

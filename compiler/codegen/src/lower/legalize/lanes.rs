@@ -48,30 +48,32 @@ impl Legal<'_> {
         indices.chunks(lanes).map(part).collect()
     }
 
-    /// One register from lanes of any number of others, which are taken two at a time.
+    /// One register from lanes of any number of others.
     fn pick(self, picks: &[(Value, usize)]) -> Value {
-        let mut sources = Parts::new();
-        for &(source, _) in picks {
-            if !sources.contains(&source) {
-                sources.push(source);
-            }
-        }
-        let lanes: Pattern = picks.iter().map(|&(_, lane)| lane).collect();
-        if sources.len() > 2 && lanes.len() == sources[0].lanes() && lanes.iter().all_unique() {
-            // No two picks share a lane, so blends can bring them together before any moves.
-            let merge = |so_far, source| self.blend(so_far, source, |lane| picks.contains(&(source, lane)));
-            let merged = sources.into_iter().reduce(merge).expect("there are sources");
-            return self.shuffle_pair(merged, merged, &lanes);
-        }
-        let mut result = None;
-        for pair in sources.chunks(2) {
-            let (x, y) = (pair[0], pair[pair.len() - 1]);
+        let (b, x) = (self.b, picks[0].0);
+        let y = picks.iter().map(|&(source, _)| source).find(|&source| source != x).unwrap_or(x);
+        if picks.iter().all(|&(source, _)| source == x || source == y) {
             let index = |&(source, lane): &(Value, usize)| if source == x { lane } else { x.lanes() + lane };
-            let picked = self.shuffle_pair(x, y, &picks.iter().map(index).collect::<Pattern>());
-            let is_picked = |lane: usize| pair.contains(&picks[lane].0);
-            result = Some(result.map_or(picked, |so_far| self.blend(so_far, picked, is_picked)));
+            return self.shuffle_pair(x, y, &picks.iter().map(index).collect::<Pattern>());
         }
-        result.expect("a vector has lanes")
+        // Moves between the halves of a register are slow, so each half is made apart, from halves.
+        let half = 16 / x.elem().bytes();
+        let in_half =
+            |&(source, lane): &(Value, usize)| (b.slice(source, lane / half * half, half), lane % half);
+        let halves =
+            picks.chunks(half).map(
+                |picks| match picks.iter().map(in_half).collect::<SmallVec<[_; 4]>>()[..] {
+                    [first, second, third, fourth] => {
+                        let doubled = |p: (Value, usize), q: (Value, usize)| match p.0 == q.0 {
+                            true => [p, q],
+                            false => [0, 2].map(|lane| (self.pick(&[p, p, q, q]), lane)),
+                        };
+                        self.pick(&[doubled(first, second), doubled(third, fourth)].concat())
+                    }
+                    ref pair => self.pick(pair),
+                },
+            );
+        halves.reduce(|low, high| b.concat(low, high)).expect("a vector has lanes")
     }
 
     fn blend(self, x: Value, y: Value, takes_y: impl Fn(usize) -> bool) -> Value {

@@ -21,21 +21,17 @@ impl Legal<'_> {
         }
     }
 
+    /// One load for each lane, which on AMD processors is up to twice as fast as the gather instructions.
     pub(super) fn gather(self, mem: Mem, base: Value, offsets: &[Value]) -> Parts {
-        let b = self.b;
-        let lanes = self.part(mem.ty).lanes();
-        let offsets = self.regroup(offsets, lanes.min(offsets[0].lanes()));
-        let gather = |((piece, _), &offsets): ((Mem, usize), &Value)| {
-            if self.abilities.wide && piece.is_plain() && offsets.lanes() >= 4 {
-                return b.gather(piece, base, offsets);
-            }
-            self.each_lane(offsets.lanes(), |lane| {
-                let address = b.add(base, b.convert(self.extract(offsets, lane), base.elem()));
-                self.load_register(piece.with_lanes(1).count(usize::from(lane < piece.count.into())), address)
-            })
+        let (b, lanes) = (self.b, self.part(mem.ty).lanes());
+        let load = |lane: usize| {
+            let address = b.add(base, b.convert(self.lane_of(offsets, lane), base.elem()));
+            self.load_register(mem.with_lanes(1).count(usize::from(lane < mem.count.into())), address)
         };
-        let gathered: Parts = pieces(mem, offsets[0].lanes()).zip(&offsets).map(gather).collect();
-        self.regroup(&gathered, lanes)
+        (0..mem.ty.lanes())
+            .step_by(lanes)
+            .map(|first| self.each_lane(lanes, |lane| load(first + lane)))
+            .collect()
     }
 
     fn load_register(self, mem: Mem, address: Value) -> Value {

@@ -3,7 +3,7 @@
 use itertools::{Itertools, iproduct};
 
 use super::{LANES, NARROW, Random, all_types, check_any};
-use crate::kir::{Elem, Ty};
+use crate::kir::{Elem, Ty, Value};
 
 fn vector_types() -> impl Iterator<Item = Ty> {
     all_types().filter(|ty| ty.is_vector())
@@ -54,8 +54,9 @@ fn vectors_interleave_and_come_apart_again() {
         let types = (&vec![ty; ways][..], ty);
         let together = |x: &[Vec<u64>], i: usize| Some(x[(last * n + i) % ways][(last * n + i) / ways]);
         check_any("interleave", types, |b, x| b.interleave(x)[last], together);
-        let second = (0..n).map(|lane| lane * ways + 1).collect_vec();
-        check_any("pick", types, |b, x| b.pick(x, &second), |x, i| Some(x[second[i] / n][second[i] % n]));
+        let second = (0..n).map(|lane| ((lane * ways + 1) / n, (lane * ways + 1) % n)).collect_vec();
+        let picks = |x: &[Value]| second.iter().map(|&(source, lane)| (x[source], lane)).collect_vec();
+        check_any("pick", types, |b, x| b.pick(&picks(x)), |x, i| Some(x[second[i].0][second[i].1]));
     }
 }
 
@@ -63,7 +64,7 @@ fn vectors_interleave_and_come_apart_again() {
 fn transposes() {
     for ty in vector_types().filter(|ty| ty.lanes() <= 8) {
         let (n, square) = (ty.lanes(), ty.with_lanes(ty.lanes() * ty.lanes()));
-        let body = |b: &crate::kir::Builder, x: &[crate::kir::Value]| {
+        let body = |b: &crate::kir::Builder, x: &[Value]| {
             let rows = b.transpose(&(0..n).map(|row| b.slice(x[0], row * n, n)).collect_vec());
             rows.into_iter().tree_reduce(|low, high| b.concat(low, high)).unwrap()
         };

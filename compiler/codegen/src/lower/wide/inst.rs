@@ -117,8 +117,6 @@ pub enum Form {
     UpdateSelf,
     /// `dst = a * rm + b`, or `a * b + rm`, overwrites any one operand.
     MulAdd { adds_rm: bool },
-    /// `dst = gather(rm)`, with a temporary mask.
-    Gather,
     /// `rdx:rax = op(a, rm)`, of which one half is the result.
     Double { result: Reg },
 }

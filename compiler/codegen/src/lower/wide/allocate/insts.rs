@@ -2,7 +2,7 @@
 
 use super::super::inst::{Address, Base, Form, Imm, Inst, Item, Known, Machine, RAX, RDX, Reg, Rm, Var};
 use super::super::{encode, opcode as op};
-use super::{Allocator, GENERAL, VECTOR, choose};
+use super::{Allocator, GENERAL, choose};
 
 impl Allocator<'_> {
     pub(super) fn inst(&mut self, inst: &Inst) {
@@ -53,14 +53,6 @@ impl Allocator<'_> {
                 let machine =
                     self.multiply_add(inst, dst, if adds_rm { [a.into(), b, rm] } else { [a.into(), rm, b] });
                 (machine, machine.reg)
-            }
-            (Form::Gather, Some(dst), ..) => {
-                let (rm, result, mask) =
-                    (self.operand(rm), self.take(VECTOR, self.hint(dst)), self.take(VECTOR, None));
-                // Clearing the result keeps the gather from waiting for what the register held.
-                self.fill(result, false, 16);
-                self.fill(mask, true, 32);
-                (machine(result, mask, rm), result)
             }
             (Form::Double { result }, Some(dst), Some(a), _) => {
                 let rm = self.operand(rm);

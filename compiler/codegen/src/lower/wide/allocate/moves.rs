@@ -41,7 +41,7 @@ impl Allocator<'_> {
     }
 
     /// Sets all or none of the bits of a vector register.
-    pub(super) fn fill(&mut self, reg: Reg, ones: bool, bytes: u8) {
+    fn fill(&mut self, reg: Reg, ones: bool, bytes: u8) {
         let opcode = if ones { op::VPCMPEQD.sized(bytes.into()) } else { op::VXOR };
         self.emit(Machine { vvvv: reg, ..Machine::new(opcode, reg, Rm::Reg(reg)) });
     }

@@ -1,6 +1,6 @@
 //! Addresses, loads and stores, and loads that become operands.
 
-use super::super::inst::{Address, Base, Form, Inst, Rm, Var};
+use super::super::inst::{Address, Base, Inst, Rm, Var};
 use super::super::opcode::{self as op, Opcode};
 use super::{Selector, is_general, is_long, register_bytes};
 use crate::kir::{BinaryOp, Elem, Format, Mem, Op, Ty, UnaryOp, Value};
@@ -127,13 +127,6 @@ impl Selector<'_> {
         let high = self.high_half(within);
         let elem = if bytes == 1 { Elem::F32 } else { Elem::F64 };
         self.temporary(16, Inst::binary(op::VUNPCKL.on(elem.x(2)), within, high))
-    }
-
-    pub(super) fn gather(&mut self, ty: Ty, base: Value, offsets: Value) -> Inst {
-        let opcode = if is_long(offsets.ty()) { op::VGATHERQ } else { op::VGATHERD };
-        let address = Address { index: Some((self.var(offsets), 0)), ..self.based(base, 0) };
-        Inst::unary(opcode.w(is_long(ty)).sized(ty.bytes().max(offsets.ty().bytes())), address)
-            .form(Form::Gather)
     }
 }
 

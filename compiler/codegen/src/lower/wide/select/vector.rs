@@ -56,7 +56,6 @@ impl Selector<'_> {
             Op::Build => self.build(args),
             Op::Shuffle(list) => self.shuffle([args[0], args[1]], self.function.list(list)),
             Op::Permute => self.pair(op::VPERMPS.sized(32), [args[1], args[0]], 32, false),
-            Op::Gather(_) => self.gather(ty, args[0], args[1]),
             other => unreachable!("{other:?} is not legal for {ty}"),
         }
     }
