@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use rustc_hash::FxHashMap;
 use xlift_hlo::{Result, ensure};
 
 use crate::function::MAX_NODES;
@@ -22,6 +23,7 @@ impl Function {
 pub(crate) fn inline_calls(graph: &mut Graph, library: &Library, mut roots: Vec<NodeId>) -> Result<()> {
     let has_frames = graph.nodes.iter().any(|node| node.kind() == "Switch");
     let (mut seen, mut depths) = (vec![false; graph.nodes.len()], vec![0; graph.nodes.len()]);
+    let mut sizes = FxHashMap::default();
     while let Some(id) = roots.pop() {
         if std::mem::replace(&mut seen[id], true) {
             continue;
@@ -29,7 +31,12 @@ pub(crate) fn inline_calls(graph: &mut Graph, library: &Library, mut roots: Vec<
         roots.extend(graph.nodes[id].sources());
         if graph.nodes[id].is_call() && !library.must_compile(&graph.nodes[id]) {
             let depth = depths[id] + 1;
-            expand(graph, id, library, has_frames, depth).map_err(|error| graph.nodes[id].blame(error))?;
+            let expanded = expanded_size(library, &graph.nodes[id], depth - 1, &mut sizes).and_then(|size| {
+                let fits = graph.nodes.len().saturating_add(size) <= MAX_NODES;
+                ensure!(fits, "the graph has over {MAX_NODES} nodes once its calls are expanded");
+                expand(graph, id, library, has_frames)
+            });
+            expanded.map_err(|error| graph.nodes[id].blame(error))?;
             seen.resize(graph.nodes.len(), false);
             depths.resize(graph.nodes.len(), depth);
             roots.extend(graph.nodes[id].sources());
@@ -38,14 +45,32 @@ pub(crate) fn inline_calls(graph: &mut Graph, library: &Library, mut roots: Vec<
     Ok(())
 }
 
-fn expand(graph: &mut Graph, id: NodeId, library: &Library, has_frames: bool, depth: usize) -> Result<()> {
+/// How many nodes a node stands for once it is expanded. `sizes` remembers that for each function.
+fn expanded_size(
+    library: &Library,
+    node: &Node,
+    depth: usize,
+    sizes: &mut FxHashMap<*const Function, usize>,
+) -> Result<usize> {
+    if !node.is_call() || library.must_compile(node) {
+        return Ok(1);
+    }
+    ensure!(depth < MAX_NESTING, "calls nest more than {MAX_NESTING} deep");
+    let callee = library.callee(node, "f")?;
+    if let Some(&size) = sizes.get(&std::ptr::from_ref(callee)) {
+        return Ok(size);
+    }
+    let mut size = 1usize;
+    for inner in &callee.graph.nodes[callee.params..] {
+        size = size.saturating_add(expanded_size(library, inner, depth + 1, sizes)?);
+    }
+    sizes.insert(callee, size);
+    Ok(size)
+}
+
+fn expand(graph: &mut Graph, id: NodeId, library: &Library, has_frames: bool) -> Result<()> {
     let call = graph.nodes[id].clone();
     let callee = library.callee(&call, "f")?;
-    ensure!(depth <= MAX_NESTING, "calls nest more than {MAX_NESTING} deep");
-    ensure!(
-        graph.nodes.len() < MAX_NODES,
-        "the graph has over {MAX_NODES} nodes once its calls are expanded"
-    );
     callee.check_arity(call.inputs.len())?;
 
     // In a v1 loop or branch, even a node with no inputs must run only when the call would.

@@ -56,11 +56,13 @@ impl Model {
                 _ if path.file_stem().is_some_and(|stem| stem == "saved_model") => {
                     format::read_saved_model(path)
                 }
-                Some("mlir") => format::read_mlir(&path.display().to_string(), &format::read(path)?),
+                Some("mlir") => {
+                    format::read_mlir(&path.display().to_string(), &xlift_hlo::Bytes::of_file(path)?)
+                }
                 _ => format::read_graph(format::read_message(path)?),
             }
         };
-        read().map_err(|error| error.at(&Origin::named(path.display().to_string())))
+        read().map_err(|error| error.at(&Origin::file(path)))
     }
 
     /// Reads a GraphDef in text form. `file` names it in errors.

@@ -22,6 +22,10 @@ impl Origin {
         Self { name: Some(name.into()), line: 0, column: 0 }
     }
 
+    pub fn file(path: &std::path::Path) -> Self {
+        Self::named(path.display().to_string())
+    }
+
     pub fn is_known(&self) -> bool {
         self.name.is_some()
     }

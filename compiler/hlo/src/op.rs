@@ -172,7 +172,7 @@ impl Op {
         }
         // The padding repeats the starting value, which a scan takes only once.
         let starts: Vec<Tensor> = starts.collect::<Option<_>>()?;
-        let repeated = crate::evaluate(combiner, &[&starts[..], &starts].concat()).ok()?;
+        let repeated = crate::eval::evaluate_briefly(combiner, &[&starts[..], &starts].concat()).ok()?;
         (repeated == starts).then(|| Self::Scan { dim, reverse, combiner: combiner.clone() })
     }
 

@@ -9,7 +9,9 @@ use std::sync::Arc;
 use bytemuck::Pod;
 use num_complex::{Complex32, Complex64};
 
-use crate::{DType, Kind, Result, Type, ensure};
+use crate::{DType, Error, Kind, Result, Type, ensure};
+
+const CACHE_LINE: usize = 64;
 
 /// A shared range of bytes that something else owns: a vector, a mapped file, another library.
 #[derive(Clone)]
@@ -50,11 +52,23 @@ impl Bytes {
 
     /// `len` bytes on a cache line boundary, which start as zeros and are then given to `fill`.
     pub fn build(len: usize, fill: impl FnOnce(&mut [u8])) -> Self {
-        const LINE: usize = 64;
-        let mut storage = vec![0; len + LINE - 1];
-        let start = storage.as_ptr().addr().wrapping_neg() % LINE;
-        fill(&mut storage[start..start + len]);
-        Self::from_owner(storage).slice(start..start + len)
+        Self::align(vec![0; len + CACHE_LINE - 1], fill)
+    }
+
+    /// Like [`Self::build`], for a length that a file gives, which may be more than there is memory for.
+    pub fn try_build(len: usize, fill: impl FnOnce(&mut [u8])) -> Result<Self> {
+        match bytemuck::allocation::try_zeroed_vec(len.saturating_add(CACHE_LINE - 1)) {
+            Ok(storage) => Ok(Self::align(storage, fill)),
+            Err(()) => Err(Error::new(format!("cannot get {} MB of memory", len >> 20))
+                .help("check the shapes, or process the data in batches")),
+        }
+    }
+
+    fn align(mut storage: Vec<u8>, fill: impl FnOnce(&mut [u8])) -> Self {
+        let start = storage.as_ptr().addr().wrapping_neg() % CACHE_LINE;
+        let range = start..start + storage.len() - (CACHE_LINE - 1);
+        fill(&mut storage[range.clone()]);
+        Self::from_owner(storage).slice(range)
     }
 
     pub fn copy_of(bytes: &[u8]) -> Self {
@@ -193,7 +207,9 @@ impl Tensor {
         ty.check_limits()?;
         ensure!(data.len() == ty.bytes(), "{ty} takes {} bytes, but {} were given", ty.bytes(), data.len());
         let aligned = data.as_ptr().addr().is_multiple_of(ty.dtype.real().bytes());
-        Ok(Self { ty, data: if aligned { data } else { Bytes::copy_of(&data) } })
+        let data =
+            if aligned { data } else { Bytes::try_build(data.len(), |copy| copy.copy_from_slice(&data))? };
+        Ok(Self { ty, data })
     }
 
     pub fn into_bytes(self) -> Bytes {
@@ -221,6 +237,25 @@ impl Tensor {
         Self::from_bits(ty, |i| element(i).into().to_bits(dtype))
     }
 
+    /// A tensor that starts with these bytes, and repeats their last element to its end.
+    pub fn repeating(ty: Type, start: &[u8]) -> Result<Self> {
+        ty.check_limits()?;
+        let size = ty.dtype.bytes();
+        let fits =
+            start.len() >= size && start.len().is_multiple_of(size) && start.len() <= ty.bytes().max(size);
+        ensure!(fits, "{ty} cannot hold {} values", start.len() / size);
+        let data = Bytes::try_build(ty.bytes(), |bytes| {
+            let (first, mut filled) = (start.len() - size, start.len().min(bytes.len()));
+            bytes[..filled].copy_from_slice(&start[..filled]);
+            while filled < bytes.len() {
+                let more = (filled - first).min(bytes.len() - filled);
+                bytes.copy_within(first..first + more, filled);
+                filled += more;
+            }
+        })?;
+        Ok(Self { ty, data })
+    }
+
     pub fn scalar(dtype: DType, value: impl Into<Number>) -> Self {
         let value = value.into();
         Self::from_fn(Type::scalar(dtype), |_| value)
@@ -228,6 +263,12 @@ impl Tensor {
 
     pub fn zeros(ty: Type) -> Self {
         Self { data: Bytes::build(ty.bytes(), |_| {}), ty }
+    }
+
+    /// Like [`Self::zeros`], for a type that a file gives, which may be more than there is memory for.
+    pub fn try_zeros(ty: Type) -> Result<Self> {
+        ty.check_limits()?;
+        Ok(Self { data: Bytes::try_build(ty.bytes(), |_| {})?, ty })
     }
 
     pub fn ty(&self) -> &Type {

@@ -73,7 +73,7 @@ impl Executable {
         let unit = Unit::new();
         let entry = driver::emit(&plan, &unit);
         let types = |slots: &[(_, Type)]| slots.iter().map(|(_, ty)| ty.clone()).collect();
-        let routines = crate::host::prepare(&plan.host_calls);
+        let routines = crate::host::prepare(&plan.host_calls)?;
         let forks = any_step(&plan, &|step| matches!(step, Step::Run(run) if run.parallel))
             || routines.iter().flatten().any(is_worth_sharing);
         Ok(Self {

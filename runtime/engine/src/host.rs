@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
 use xlift_hlo::{Bytes, Error, Result, Routine, Tensor, ensure};
-use xlift_library::Prepared;
+use xlift_library::{Descriptor, Prepared};
 use xlift_passes::plan::HostSite;
 
 use crate::crew::{Lease, parallel_for};
@@ -35,8 +35,31 @@ pub(crate) struct Clock<'a> {
     pub timeline: Option<&'a Timeline>,
 }
 
-pub(crate) fn prepare(sites: &[HostSite]) -> Vec<Option<Prepared>> {
-    sites.iter().map(|site| crate::library::describe(&site.call, &site.operands).map(Prepared::new)).collect()
+pub(crate) fn prepare(sites: &[HostSite]) -> Result<Vec<Option<Prepared>>> {
+    let prepare = |site: &HostSite| {
+        let Some(descriptor) = crate::library::describe(&site.call, &site.operands) else { return Ok(None) };
+        // The library's own allocations end the process if they fail.
+        let name = site.call.routine.name();
+        Bytes::try_build(library_bytes(site, &descriptor), |_| ())
+            .map_err(|error| error.context(name).at(&site.origin))?;
+        Ok(Some(Prepared::new(descriptor)))
+    };
+    sites.iter().map(prepare).collect()
+}
+
+/// About the memory that one item of a batch takes: its buffers, a working copy, and an FFT's tables.
+fn library_bytes(site: &HostSite, descriptor: &Descriptor) -> usize {
+    let buffers = 2 * descriptor.bytes.iter().sum::<usize>();
+    let Routine::Fft { lengths, .. } = &site.call.routine else { return buffers };
+    // A length with a large prime factor is transformed by way of one that is several times as long.
+    let entries = |&length: &usize| {
+        let mut rest = length.max(1);
+        while let Some(prime) = [2, 3, 5, 7, 11].into_iter().find(|&prime| rest.is_multiple_of(prime)) {
+            rest /= prime;
+        }
+        length * if rest == 1 { 2 } else { 12 }
+    };
+    buffers + lengths.iter().map(entries).sum::<usize>() * 2 * site.operands[0].dtype.real().bytes()
 }
 
 /// # Safety

@@ -42,11 +42,11 @@ impl Strided<'_> {
         while let Some((size, _)) = axes.pop_if(|&mut (_, stride)| stride == run as isize) {
             run *= size;
         }
-        let dense = Bytes::build(self.ty.bytes(), |dense| {
+        let dense = Bytes::try_build(self.ty.bytes(), |dense| {
             if !dense.is_empty() {
                 copy(dense, memory, -extent.start, &axes);
             }
-        });
+        })?;
         Tensor::from_bytes(self.ty.clone(), dense)
     }
 

@@ -9,7 +9,7 @@ use xlift_hlo::{Bytes, Error, Origin, Result, Tensor, Type, bail, ensure};
 
 use super::proto::{BundleEntry, BundleHeader, TensorSlice, Version};
 use super::table::{Table, checksum, read_table, write_table};
-use super::tensor::{raw_tensor, tensor_type};
+use super::tensor::tensor_type;
 use crate::DataType;
 
 /// What a model was restored from. Saving keeps its keys, and the entries that are not numeric variables,
@@ -33,28 +33,21 @@ fn data_path(prefix: &Path, shard: i32, shards: i32) -> PathBuf {
     with_suffix(prefix, &format!(".data-{shard:05}-of-{shards:05}"))
 }
 
-#[allow(unsafe_code)]
-fn map(path: &Path) -> Result<Bytes> {
-    // SAFETY: the mapping is only read. Its bytes could change if another program wrote the file in place,
-    // but TensorFlow and xlift both save a checkpoint by renaming a new file over the old.
-    let mapped = std::fs::File::open(path).and_then(|file| unsafe { memmap2::Mmap::map(&file) });
-    mapped.map(Bytes::from_owner).map_err(|error| super::unreadable(path, &error))
-}
-
 impl Checkpoint {
     pub(super) fn read(prefix: &Path) -> Result<Self> {
         let index = with_suffix(prefix, ".index");
         let damaged = |path: &Path| {
             Error::new("the checkpoint is damaged or cut short")
                 .help("copy or save the model again")
-                .at(&Origin::named(path.display().to_string()))
+                .at(&Origin::file(path))
         };
-        let mut table = read_table(&super::read(&index)?).ok_or_else(|| damaged(&index))?;
+        let mut table = read_table(&Bytes::of_file(&index)?).ok_or_else(|| damaged(&index))?;
         let header = table.remove(&b""[..]).and_then(|bytes| BundleHeader::decode(&bytes[..]).ok());
         let BundleHeader { num_shards, endianness, .. } = header.ok_or_else(|| damaged(&index))?;
         ensure!(endianness == 0, "the checkpoint is big-endian");
         let path = |shard| data_path(prefix, shard, num_shards);
-        let shards: Vec<_> = (0..num_shards).map(|shard| map(&path(shard))).collect::<Result<_>>()?;
+        let shards: Vec<_> =
+            (0..num_shards).map(|shard| Bytes::of_file(&path(shard))).collect::<Result<_>>()?;
         let entries = table.into_iter().map(|(key, bytes)| {
             let entry = BundleEntry::decode(&bytes[..]).map_err(|_| damaged(&index))?;
             let shard = shards.get(entry.shard_id as usize).ok_or_else(|| damaged(&index))?;
@@ -107,19 +100,19 @@ impl Checkpoint {
     /// `None` if the entry is not numeric.
     fn tensor(&mut self, key: &[u8]) -> Result<Option<Tensor>> {
         let name = || String::from_utf8_lossy(key);
+        let in_value = |error: Error| error.context(format_args!("the saved value of `{}`", name()));
         let Some((entry, data)) = self.entries.get(key) else { bail!("the checkpoint lacks `{}`", name()) };
         let Ok(dtype) = DataType(entry.dtype).numeric() else { return Ok(None) };
         if !entry.slices.is_empty() {
             let whole = self.join(key, tensor_type(dtype, &entry.shape)?, &entry.slices.clone());
-            return whole
-                .map(Some)
-                .map_err(|error| error.context(format_args!("the saved value of `{}`", name())));
+            return whole.map(Some).map_err(in_value);
         }
         if checksum(data) != entry.crc32c {
             return Err(Error::new(format!("the saved value of `{}` fails its checksum", name()))
                 .help("the files under variables/ are damaged: copy or save the model again"));
         }
-        raw_tensor(tensor_type(dtype, &entry.shape)?, data.clone()).map(Some)
+        let tensor = tensor_type(dtype, &entry.shape).and_then(|ty| Tensor::from_bytes(ty, data.clone()));
+        Ok(Some(tensor.map_err(in_value)?.canonical()))
     }
 
     /// What to save under each key. Variables that are slices of one entry are saved together, which TensorFlow

@@ -30,9 +30,7 @@ pub struct Endpoint {
 impl Config {
     /// Reads text if the file is named `.pbtxt`, and otherwise binary.
     pub fn load(path: &Path) -> Result<Self> {
-        super::read_message(path)
-            .and_then(Self::new)
-            .map_err(|error| error.at(&Origin::named(path.display().to_string())))
+        super::read_message(path).and_then(Self::new).map_err(|error| error.at(&Origin::file(path)))
     }
 
     fn new(config: proto::Config) -> Result<Self> {

@@ -7,7 +7,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use xlift_hlo::{Error, Result, bail, ensure};
 
 use super::proto;
-use super::tensor::read_tensor;
+use super::tensor::{check_expansion, read_tensor};
 use crate::graph::split_name;
 use crate::{Attr, Attrs, DataType, Function, Graph, Library, Model, Node, NodeId, Output, ops};
 
@@ -19,6 +19,10 @@ pub(crate) fn read_graph(def: proto::GraphDef) -> Result<Model> {
         return Err(Error::new("the graph has no nodes").help("check that the file is a GraphDef"));
     }
     let functions = def.library.unwrap_or_default().function;
+    let nodes = chain(&def.node, functions.iter().flat_map(|function| &function.node_def));
+    let attrs =
+        chain(nodes.flat_map(|node| &node.attr), functions.iter().flat_map(|function| &function.attr));
+    check_expansion(attrs.filter_map(|attr| attr.value.tensor.as_deref()))?;
     let callable: Arc<Callable> = Arc::new(functions.iter().map(outputs_of).collect());
     let mut library = Library::default();
     for function in functions {

@@ -18,8 +18,14 @@ use crate::{
 
 /// Whether MLIR text holds TensorFlow's ops, as opposed to StableHLO's.
 pub fn is_tensorflow_mlir(text: &str) -> bool {
-    let is_op = |rest: &str| rest.split_once('"').is_some_and(|(_, after)| after.starts_with('('));
-    text.contains("tf_executor.graph") || text.split("\"tf.").skip(1).any(is_op)
+    // A location may have the name of such an op too, but no operands.
+    let is_op = |rest: &str| {
+        let operands = rest.split_once('"').and_then(|(_, after)| after.strip_prefix('('));
+        operands.is_some_and(|operands| operands.trim_start().starts_with(['%', ')']))
+    };
+    let has_ops = |code: &str| code.contains("tf_executor.graph") || code.split("\"tf.").skip(1).any(is_op);
+    (text.contains("\"tf.") || text.contains("tf_executor"))
+        && text.split(['\n', '\r']).filter(|line| !line.trim_start().starts_with("//")).any(has_ops)
 }
 
 pub(crate) fn read_mlir(file: &str, text: &[u8]) -> Result<Model> {

@@ -14,7 +14,7 @@ mod write;
 
 use std::path::Path;
 
-use xlift_hlo::{Error, Result};
+use xlift_hlo::{Bytes, Error, Result};
 
 pub use checkpoint::Checkpoint;
 pub use config::{Config, Endpoint};
@@ -26,26 +26,18 @@ pub(crate) use table::checksum;
 pub(crate) use text::parse_text;
 pub(crate) use write::{write_attrs, write_graph, write_node, write_tensor};
 
-pub(crate) fn read(path: &Path) -> Result<Vec<u8>> {
-    std::fs::read(path).map_err(|error| unreadable(path, &error))
-}
-
-fn unreadable(path: &Path, error: &std::io::Error) -> Error {
-    Error::new(format!("cannot read the file: {error}"))
-        .at(&xlift_hlo::Origin::named(path.display().to_string()))
-}
-
 /// Reads a message as text if the file is named `.pbtxt`, and otherwise as binary.
 pub(crate) fn read_message<M: prost::Message + text::Field + Default>(path: &Path) -> Result<M> {
-    let bytes = read(path)?;
-    if bytes.starts_with(b"version https://git-lfs") {
-        return Err(Error::new("this is a Git LFS pointer, not the model").help("run `git lfs pull`"));
-    }
-    if path.extension().is_some_and(|extension| extension == "pbtxt") {
+    let bytes = Bytes::of_file(path)?;
+    if path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("pbtxt")) {
         return parse_text(&path.display().to_string(), &bytes);
     }
-    // Decoding from shared bytes lets each weight point into them.
-    M::decode(prost::bytes::Bytes::from(bytes)).map_err(|error| {
+    // Each weight points into this copy, so the file may be overwritten while the model is in use.
+    let mut copy = Vec::new();
+    copy.try_reserve_exact(bytes.len()).map_err(|cause| Error::new(format!("cannot read it: {cause}")))?;
+    copy.extend_from_slice(&bytes);
+    drop(bytes);
+    M::decode(prost::bytes::Bytes::from(copy)).map_err(|error| {
         Error::new(format!("not a TensorFlow model: {error}"))
             .help("check that the file is whole, and name it .pbtxt if it is text")
     })

@@ -7,8 +7,9 @@ use prost::encoding::{decode_varint, encode_varint};
 const MAGIC: u64 = 0xdb47_7524_8b80_fb57;
 const FOOTER_BYTES: usize = 48;
 
-/// Far above any variable's name. It bounds what sharing prefixes can expand to.
-const MAX_KEY_BYTES: usize = 1 << 14;
+/// How many times its own size a block's keys may take, once the prefixes that they share are written out.
+/// TensorFlow writes every sixteenth key whole.
+const MAX_EXPANSION: usize = 64;
 
 pub(super) type Table = BTreeMap<Vec<u8>, Vec<u8>>;
 
@@ -43,11 +44,12 @@ fn read_block(file: &[u8], mut handle: &[u8], unread: &mut usize) -> Option<Tabl
     }
     let (block, restarts) = uncompressed.split_last_chunk()?;
     let mut entries = &block[..block.len().checked_sub(4 * u32::from_le_bytes(*restarts) as usize)?];
-    let (mut table, mut key) = (Table::new(), Vec::new());
+    let (mut table, mut key, mut room) = (Table::new(), Vec::new(), MAX_EXPANSION * size);
     while !entries.is_empty() {
         let (shared, new, length) = (number(&mut entries)?, number(&mut entries)?, number(&mut entries)?);
         key.truncate(shared);
-        key.extend(entries.split_off(..new).filter(|new| key.len() + new.len() <= MAX_KEY_BYTES)?);
+        key.extend(entries.split_off(..new)?);
+        room = room.checked_sub(key.len())?;
         table.insert(key.clone(), entries.split_off(..length)?.to_vec());
     }
     Some(table)

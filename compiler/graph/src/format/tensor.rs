@@ -14,10 +14,15 @@ pub(super) fn tensor_type(dtype: DType, shape: &proto::Shape) -> Result<Type> {
     ty.check_limits().map(|()| ty)
 }
 
-/// Shares the bytes, unless they hold truth values other than 0 and 1.
-pub(super) fn raw_tensor(ty: Type, bytes: Bytes) -> Result<Tensor> {
-    let tensor = Tensor::from_bytes(ty.clone(), bytes)?;
-    Ok(if ty.dtype == DType::Bool { Tensor::from_fn(ty, |i| tensor.bytes()[i] != 0) } else { tensor })
+/// Refuses a graph whose lists of values would grow too large, before any of them does.
+pub(super) fn check_expansion<'a>(tensors: impl Iterator<Item = &'a proto::Tensor>) -> Result<()> {
+    let expanded = |proto: &proto::Tensor| {
+        let ty = tensor_type(DataType(proto.dtype).numeric().ok()?, &proto.tensor_shape).ok()?;
+        (proto.tensor_content.is_empty() && listed_bits(proto, ty.dtype).len() > 1).then(|| ty.bytes())
+    };
+    let bytes = tensors.filter_map(expanded).fold(0, usize::saturating_add);
+    ensure!(bytes <= MAX_EXPANDED_BYTES, "the constants take {} MB, over the limit of 2 GiB", bytes >> 20);
+    Ok(())
 }
 
 pub(super) fn read_tensor(proto: proto::Tensor) -> Result<Attr> {
@@ -27,18 +32,19 @@ pub(super) fn read_tensor(proto: proto::Tensor) -> Result<Attr> {
     let Ok(dtype) = DataType(proto.dtype).numeric() else { return Ok(Attr::Unknown) };
     let ty = tensor_type(dtype, &proto.tensor_shape)?;
     if !proto.tensor_content.is_empty() {
-        return raw_tensor(ty, Bytes::from_owner(proto.tensor_content)).map(Attr::Tensor);
+        return Ok(Attr::Tensor(
+            Tensor::from_bytes(ty, Bytes::from_owner(proto.tensor_content))?.canonical(),
+        ));
     }
 
     // Values may be listed instead. The last repeats to the end, and none at all means zeros.
     let bits = listed_bits(&proto, dtype);
-    ensure!(bits.len() <= ty.count().max(1), "{ty} cannot hold {} values", bits.len());
-    let element = |i: usize| bits.get(i).or(bits.last()).copied().unwrap_or(0);
+    let listed =
+        Tensor::from_bits(Type::new(dtype, &[bits.len().max(1)]), |i| bits.get(i).copied().unwrap_or(0));
     if bits.len() <= 1 && ty.count() > 1 {
-        return Ok(Attr::Splat(Tensor::from_bits(Type::scalar(dtype), element), ty.dims));
+        return Ok(Attr::Splat(listed.reinterpret(Type::scalar(dtype))?.canonical(), ty.dims));
     }
-    ensure!(ty.bytes() <= MAX_EXPANDED_BYTES, "{ty} is over the limit of 2 GiB for a constant");
-    Ok(Attr::Tensor(Tensor::from_bits(ty, element)))
+    Tensor::repeating(ty, listed.canonical().bytes()).map(Attr::Tensor)
 }
 
 fn listed_bits(proto: &proto::Tensor, dtype: DType) -> Vec<u128> {

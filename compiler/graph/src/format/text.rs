@@ -73,7 +73,7 @@ impl<'a> Parser<'a> {
     fn peek(&mut self) -> Option<u8> {
         loop {
             match *self.text.get(self.at)? {
-                b'#' => drop(self.take_while(usize::MAX, |byte| byte != b'\n')),
+                b'#' => drop(self.take_while(usize::MAX, |byte| !b"\r\n".contains(&byte))),
                 byte if byte.is_ascii_whitespace() => self.at += 1,
                 byte => return Some(byte),
             }

@@ -173,7 +173,7 @@ impl<'a> Scope<'a> {
             let source = |param| if let Param::Source(source) = param { Some(source) } else { None };
             let Some(probe) = self.environment().probe else {
                 self.shared.dynamic.borrow_mut().push(user.clone());
-                return Ok(Tensor::from_fn(self.ty(value), |_| 1));
+                return Tensor::repeating(self.ty(value), Tensor::scalar(self.dtype(value), 1).bytes());
             };
             return probe(func, params.into_iter().filter_map(source).collect());
         };

@@ -34,7 +34,8 @@ pub fn lower_whole(
     let (function, library) = &functionalize(function, library)?;
     // A variable with no saved value can still be the caller's to fill, if its type is declared.
     let assumed = variables.fork();
-    assumed.write(selection.function.graph.nodes.iter().filter_map(|node| unsaved(node, variables)));
+    let declared = selection.function.graph.nodes.iter().filter_map(|node| unsaved(node, variables));
+    assumed.write(declared.collect::<Result<Vec<_>>>()?);
     let mut lowered = lower_with(Environment { library, variables: &assumed, probe: None }, |scope| {
         let args =
             types.iter().enumerate().map(|(i, ty)| Datum::Tensor(scope.source(Source::Input(i), ty.clone())));
@@ -55,9 +56,9 @@ pub fn lower_whole(
         (main.result_types().cloned().collect_vec(), main.param_types().cloned().collect_vec());
     let written_type = |place: &Place| place.find(&result_types, &param_types, |tensor| tensor.ty().clone());
     let value = |(name, place): &(Arc<str>, Place)| {
-        view.get(name).cloned().unwrap_or_else(|| Tensor::zeros(written_type(place)))
+        view.get(name).cloned().map_or_else(|| Tensor::try_zeros(written_type(place)), Ok)
     };
-    let values = lowered.writes.iter().map(value).collect_vec();
+    let values: Vec<_> = lowered.writes.iter().map(value).try_collect()?;
     let written = |name: &str| lowered.writes.binary_search_by_key(&name, |write| &write.0);
     let read_only = exposed.iter().filter(|name| written(name).is_err()).collect_vec();
     let unchanging: Vec<Tensor> = read_only.iter().map(|name| view.read(name)).try_collect()?;
@@ -93,9 +94,10 @@ pub fn lower_whole(
 }
 
 /// Zeros for the variable that a node declares, if it has no value.
-fn unsaved(node: &Node, variables: &Variables) -> Option<(Arc<str>, Tensor)> {
+fn unsaved(node: &Node, variables: &Variables) -> Option<Result<(Arc<str>, Tensor)>> {
     let name = matches!(&*node.op, "VarHandleOp" | "VariableV2").then(|| variable_name(node))?;
     let dtype = node.attrs.get::<DataType>("dtype")?.numeric().ok()?;
     let ty = Type { dtype, dims: node.attrs.get::<Shape>("shape")?.fixed()? };
-    (variables.view().get(&name).is_none() && ty.check_limits().is_ok()).then(|| (name, Tensor::zeros(ty)))
+    let zeros = || Tensor::try_zeros(ty).map_err(|error| error.context(format_args!("variable `{name}`")));
+    variables.view().get(&name).is_none().then(|| Ok((name.clone(), zeros()?)))
 }

@@ -1,7 +1,7 @@
 //! Pooling and its gradients, and other ops that slide a window without a product.
 
 use itertools::{Itertools, izip};
-use xlift_hlo::{Binary, DType, Dims, Op, Result, SliceDim, Tensor, Type, Value, WindowDim, bail, ensure};
+use xlift_hlo::{Binary, DType, Dims, Op, Result, SliceDim, Type, Value, WindowDim, bail, ensure};
 
 use super::convolution::{transposed, windows};
 use super::shape::pick;
@@ -71,21 +71,21 @@ pub(super) fn pool(c: &Call<'_>, op: Binary, x: Value, window: Vec<WindowDim>) -
 
 /// Divides by the number of elements in each window, which leaves out the padding.
 fn averaged(c: &Call<'_>, sums: Value, window: &[WindowDim], dims: &[usize]) -> Result<Value> {
-    let padded = window.iter().positions(|window| window.low + window.high > 0).collect_vec();
-    let whole: f64 = window
-        .iter()
-        .filter(|window| window.low + window.high == 0)
-        .map(|window| window.size as f64)
-        .product();
-    let sizes = padded.iter().map(|&d| window[d].positions(dims[d])).collect_vec();
-    let counts = Tensor::from_fn(Type::new(c.dtype(sums), &sizes), |mut i| {
-        padded.iter().zip(&sizes).rev().fold(whole, |count, (&d, size)| {
-            let start = (i % size * window[d].stride) as i64 - window[d].low;
-            i /= size;
-            count * ((start + window[d].size as i64).min(dims[d] as i64) - start.max(0)) as f64
-        })
-    });
-    c.div(sums, c.broadcast(c.constant(counts), &c.dims(sums), &padded)?)
+    let shape = c.dims(sums);
+    let mut counts = c.scalar_like(sums, 1);
+    for (d, window) in window.iter().enumerate() {
+        let along = if window.low + window.high == 0 {
+            c.scalar_like(sums, window.size)
+        } else {
+            let inside = c.formula([c.positions(DType::I64, &shape[d..=d], 0)?], |[position]| {
+                let start = position * window.stride - window.low;
+                (start + window.size).min(dims[d]) - start.max(0)
+            })?;
+            c.broadcast(c.convert(inside, c.dtype(sums))?, &shape, &[d])?
+        };
+        counts = c.mul(counts, along)?;
+    }
+    c.div(sums, counts)
 }
 
 /// For each position in a window, in row-major order, the elements that it passes over.

@@ -2,11 +2,7 @@
 
 use itertools::Itertools;
 
-use super::Evaluator;
-use crate::{Builder, Op, Tensor, Value};
-
-/// How many elements one node may touch. Shape arithmetic stays far below this.
-const BUDGET: usize = 1 << 20;
+use crate::{Builder, Tensor, Value, evaluate_op};
 
 impl Builder {
     /// The tensor that `value` holds on every run, if that is quick to compute. This is for values
@@ -26,16 +22,12 @@ impl Builder {
             if pending.len() > waiting {
                 continue;
             }
-            let results = match &node.op {
-                _ if hopeless => None,
-                Op::Constant(tensor) => Some(vec![tensor.clone()]),
-                op => {
-                    let operands = node.operands.iter().flat_map(|operand| &known[operand]).collect_vec();
-                    let types = node.results.iter().map(|&result| func.ty(result).clone()).collect_vec();
-                    Evaluator::new(BUDGET).op(op, &operands, &types).ok()
-                }
-            };
-            let mut results = results.into_iter().flatten();
+            let results = (!hopeless).then(|| {
+                let operands = node.operands.iter().flat_map(|operand| &known[operand]).collect_vec();
+                let types = node.results.iter().map(|&result| func.ty(result).clone()).collect_vec();
+                evaluate_op(&node.op, &operands, &types).ok()
+            });
+            let mut results = results.flatten().into_iter().flatten();
             known.extend(node.results.iter().map(|&result| (result, results.next())));
         }
         known[&value].clone()

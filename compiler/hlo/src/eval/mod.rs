@@ -19,7 +19,9 @@ use itertools::Itertools;
 use smallvec::SmallVec;
 
 use crate::infer::same_types;
-use crate::{DType, Error, Func, Op, Result, Routine, Tensor, Type, ValueMap, bail, row_major_strides};
+use crate::{
+    DType, Error, Func, Op, Result, Routine, Tensor, Type, ValueMap, WindowDim, bail, row_major_strides,
+};
 
 /// Runs a function that has no collectives, callbacks or factorizations other than Cholesky's.
 pub fn evaluate(func: &Func, args: &[Tensor]) -> Result<Vec<Tensor>> {
@@ -38,9 +40,18 @@ fn no_callbacks(id: u64, _: &[Tensor]) -> Result<Vec<Tensor>> {
     bail!("the evaluator was not given callback {id}")
 }
 
-/// Runs one op, whose operands and result types must be those of a valid node.
+/// How many elements a value that is needed while compiling may touch. Shape arithmetic stays far below this.
+const BRIEF: usize = 1 << 20;
+
+/// Like [`evaluate`], but fails rather than take long or much memory.
+pub(crate) fn evaluate_briefly(func: &Func, args: &[Tensor]) -> Result<Vec<Tensor>> {
+    same_types("the arguments", args.iter().map(Tensor::ty), func.param_types())?;
+    Evaluator::new(BRIEF).call(func, args)
+}
+
+/// Runs one op, unless that takes long. Its operands and result types must be those of a valid node.
 pub fn evaluate_op(op: &Op, operands: &[&Tensor], results: &[Type]) -> Result<Vec<Tensor>> {
-    Evaluator::new(usize::MAX).op(op, operands, results)
+    Evaluator::new(BRIEF).op(op, operands, results)
 }
 
 struct Evaluator<'a> {
@@ -54,7 +65,16 @@ impl Evaluator<'_> {
         Self { budget: Cell::new(budget), callbacks: &no_callbacks }
     }
 
+    fn spend(&self, work: usize) -> Result<()> {
+        let Some(left) = self.budget.get().checked_sub(work) else {
+            bail!("the value takes too long to compute")
+        };
+        self.budget.set(left);
+        Ok(())
+    }
+
     fn call(&self, func: &Func, args: &[Tensor]) -> Result<Vec<Tensor>> {
+        self.spend(func.params().len())?;
         let mut values = ValueMap::new(func, None);
         func.params().iter().zip(args).for_each(|(&param, arg)| values[param] = Some(arg.clone()));
         for node in func.nodes() {
@@ -67,11 +87,7 @@ impl Evaluator<'_> {
     }
 
     fn op(&self, op: &Op, operands: &[&Tensor], types: &[Type]) -> Result<Vec<Tensor>> {
-        let elements = operands.iter().map(|x| x.ty()).chain(types).map(Type::count).sum::<usize>();
-        let Some(left) = self.budget.get().checked_sub(1 + elements) else {
-            bail!("the value takes too long to compute")
-        };
-        self.budget.set(left);
+        self.spend(work(op, operands, types))?;
         if types.iter().all(|ty| ty.count() == 0) && !op.has_effects() {
             return Ok(types.iter().cloned().map(Tensor::zeros).collect());
         }
@@ -120,8 +136,7 @@ impl Evaluator<'_> {
             Op::While { cond, body } => {
                 let mut state = owned(operands);
                 while self.call(cond, &state)?[0].bits(0) != 0 {
-                    self.budget.set(self.budget.get().saturating_sub(1));
-                    crate::ensure!(self.budget.get() > 0, "the loop takes too long to compute");
+                    self.spend(1)?;
                     state = self.call(body, &state)?;
                 }
                 return Ok(state);
@@ -146,6 +161,41 @@ impl Evaluator<'_> {
         };
         Ok(vec![result])
     }
+}
+
+/// About how many elements an op touches here, padding and repeated reads included.
+fn work(op: &Op, operands: &[&Tensor], types: &[Type]) -> usize {
+    let product = |sizes: &mut dyn Iterator<Item = usize>| {
+        sizes.fold(1, |all: usize, size| all.saturating_mul(size.max(1)))
+    };
+    let padded = |window: &[WindowDim], sizes: &mut dyn Iterator<Item = usize>| {
+        let size = |(w, size): (&WindowDim, usize)| w.padding().apply(size).max(0) as usize;
+        product(&mut window.iter().zip(sizes).map(size))
+    };
+    let (read, written): (usize, usize) =
+        (operands.iter().map(|x| x.ty().count()).sum(), types.iter().map(Type::count).sum());
+    let (dims, taps) =
+        (|| operands[0].dims(), |window: &[WindowDim]| product(&mut window.iter().map(|w| w.size)));
+    let (scratch, terms) = match op {
+        Op::Constant(_) | Op::Reshape(_) => return 1,
+        Op::DynamicSlice(_) | Op::Slice(_) => return 1 + written,
+        Op::Dot { dims: dot, .. } => (0, product(&mut dot.lhs_contracting.iter().map(|&d| dims()[d]))),
+        Op::Convolution { dims: conv, .. } => {
+            let image = padded(&conv.window, &mut conv.input.spatial.iter().map(|&d| dims()[d]));
+            let planes = dims()[conv.input.batch] * dims()[conv.input.feature];
+            (image.saturating_mul(planes), taps(&conv.window) * operands[1].dims()[conv.kernel.feature])
+        }
+        Op::ReduceWindow { window, .. } | Op::SelectAndScatter { window, .. } => {
+            (padded(window, &mut dims().iter().copied()), taps(window))
+        }
+        // Empty indices, or an empty window, still have a place for each window.
+        Op::Gather { .. } | Op::Scatter { .. } => {
+            (product(&mut operands[operands.len() / 2].dims().iter().copied()), 1)
+        }
+        Op::Host(_) => (0, operands.iter().flat_map(|x| x.dims()).copied().max().unwrap_or(1)),
+        _ => (0, 1),
+    };
+    written.saturating_mul(terms).saturating_add(scratch).saturating_add(1 + read)
 }
 
 #[cfg(test)]

@@ -123,3 +123,14 @@ fn a_builder_knows_long_chains_but_not_parameters_or_endless_loops() {
         b.while_loop(&[state], |b, _| Ok(b.scalar(DType::Bool, true)), |b, x| Ok([b.op(Op::Barrier, x)?]));
     assert_eq!(b.evaluate(forever.unwrap()[0]), None);
 }
+
+#[test]
+fn a_builder_does_not_know_what_is_small_only_at_its_ends() {
+    let b = Builder::new();
+    let (x, combiner) = (counting(&b, &[2]), b.combiner(Binary::Add, DType::F32).unwrap());
+    let window = vec![WindowDim { high: 1 << 40, stride: 1 << 41, ..WindowDim::UNIT }];
+    let padded = b.op(Op::ReduceWindow { window, combiner }, &[x, b.scalar_like(x, 0)]).unwrap();
+    assert_eq!((b.ty(padded).count(), b.evaluate(padded)), (1, None));
+    let signal = b.full(&Type::new(DType::C64, &[100_000]), 1).unwrap();
+    assert_eq!(b.evaluate(b.fft(signal, FftKind::Forward, &[100_000]).unwrap()), None);
+}

@@ -13,13 +13,6 @@ named!(RngAlgorithm { ThreeFry "THREE_FRY", Philox "PHILOX" });
 named!(RngDistribution { Uniform "UNIFORM", Normal "NORMAL" });
 
 impl Builder {
-    /// Twenty rounds of ThreeFry on `U32` words.
-    pub fn threefry2x32(&self, key: [Value; 2], counter: [Value; 2]) -> Result<[Value; 2]> {
-        let formula = Formula::new(self);
-        let [x, y] = threefry(key.map(|word| formula.of(word)), counter.map(|word| formula.of(word)));
-        Ok([x.finish()?, y.finish()?])
-    }
-
     /// Ten rounds of Philox on `U32` words.
     pub fn philox4x32(&self, key: [Value; 2], counter: [Value; 4]) -> Result<[Value; 4]> {
         let formula = Formula::new(self);

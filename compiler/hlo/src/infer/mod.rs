@@ -11,7 +11,7 @@ use smallvec::{SmallVec, smallvec};
 use crate::{DType, Dims, Func, Op, Result, Type, WindowDim, bail, ensure};
 
 /// How deeply regions may nest. Passes recurse into them.
-const MAX_DEPTH: usize = 200;
+pub const MAX_NESTING: usize = 200;
 
 /// The largest stride, dilation or padding, which keeps index arithmetic far from overflow.
 const MAX_STEP: usize = 1 << 44;
@@ -20,8 +20,8 @@ type Types = SmallVec<[Type; 1]>;
 
 pub(crate) fn infer(op: &Op, operands: &[&Type]) -> Result<Types> {
     let checked = || {
-        let too_deep = op.regions().iter().any(|region| region.depth() > MAX_DEPTH);
-        ensure!(!too_deep, "loops, branches and calls nest more than {MAX_DEPTH} deep");
+        let too_deep = op.regions().iter().any(|region| region.depth() > MAX_NESTING);
+        ensure!(!too_deep, "loops, branches and calls nest more than {MAX_NESTING} deep");
         let results = infer_op(op, operands)?;
         results.iter().try_for_each(Type::check_limits)?;
         Ok(results)

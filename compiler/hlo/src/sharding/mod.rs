@@ -15,6 +15,9 @@ use crate::{Dims, Result, Type, bail, ensure};
 /// The largest number of devices that a program may be spread over.
 pub const MAX_DEVICES: usize = 4096;
 
+/// Room for an axis on each dimension of a tensor, and as many that it is replicated along.
+const MAX_AXES: usize = 2 * crate::MAX_RANK;
+
 /// Devices arranged in a grid with named axes.
 ///
 /// A mesh with no axes suits any number of devices. If it names one, it is Shardy's maximal mesh.
@@ -78,6 +81,7 @@ impl Mesh {
     }
 
     pub fn check(&self) -> Result<()> {
+        ensure!(self.axes.len() <= MAX_AXES, "a mesh has more than {MAX_AXES} axes");
         let size = self.size();
         ensure!((1..=MAX_DEVICES).contains(&size), "the mesh {self} must have 1 to {MAX_DEVICES} devices");
         ensure!(self.axes.iter().map(|(name, _)| name).all_unique(), "the mesh {self} repeats an axis name");

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use itertools::Itertools;
 use prost::Message;
 
-use super::{Axis, DimSharding, MAX_DEVICES, Mesh, Sharding};
+use super::{Axis, DimSharding, MAX_AXES, MAX_DEVICES, Mesh, Sharding};
 use crate::infer::check_dims;
 use crate::{Error, Result, bail, ensure, row_major_strides};
 
@@ -97,7 +97,7 @@ impl From<&Sharding> for OpSharding {
 
 fn device_count(grid: &[usize]) -> Result<usize> {
     let count = grid.iter().fold(1usize, |count, &size| count.saturating_mul(size));
-    let valid = (1..=MAX_DEVICES).contains(&count) && grid.len() <= 2 * crate::MAX_RANK;
+    let valid = (1..=MAX_DEVICES).contains(&count) && grid.len() <= MAX_AXES;
     ensure!(valid, "the tiles {grid:?} must cover 1 to {MAX_DEVICES} devices");
     Ok(count)
 }

@@ -65,6 +65,8 @@ impl<'p, 'a> Importer<'p, 'a> {
         let mut results = self.function(&b, function, &args).map_err(|error| in_call(error, name))?;
         self.annotate_ports(&b, &function.result_ports()?, &mut results)?;
         let callee = Region::from(b.finish(&results));
+        let callee = self.distinct.get(&callee).cloned().unwrap_or(callee);
+        self.distinct.insert(callee.clone());
         self.callees.insert(key, callee.clone());
         Ok(callee)
     }

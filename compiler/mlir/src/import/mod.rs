@@ -20,7 +20,7 @@ mod site;
 mod tensor;
 
 use itertools::Itertools;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 use xlift_hlo::{
     Builder, Error, Func, Module, Op, Region, Result, Tensor, Type, Value, Values, bail, ensure,
@@ -47,6 +47,7 @@ pub(crate) fn import(
         program,
         values: vec![Values::new(); types.len()],
         callees: FxHashMap::default(),
+        distinct: FxHashSet::default(),
         callers: Vec::new(),
         meshes: FxHashMap::default(),
         grid: Grid::default(),
@@ -66,6 +67,8 @@ struct Importer<'p, 'a> {
     /// The leaves of each value, in the function that is being built.
     values: Vec<Values>,
     callees: FxHashMap<(*const Operation<'a>, Vec<Input>, Grid, bool), Region>,
+    /// Equal functions share one region. Comparing two copies would take time exponential in the depth of their calls.
+    distinct: FxHashSet<Region>,
     callers: Vec<*const Operation<'a>>,
     meshes: FxHashMap<&'p str, std::sync::Arc<xlift_hlo::Mesh>>,
     grid: Grid,

@@ -2,8 +2,8 @@
 
 use itertools::izip;
 use xlift_hlo::{
-    Binary, DType, Dims, Direction, Error, FftKind, IndexingDims, Op, PadDim, Result, RngAlgorithm,
-    RngDistribution, Scalar, SliceDim, Transposition, TriangularSolve, Type, Unary, Value, Values,
+    Binary, Dims, Direction, Error, FftKind, IndexingDims, Op, PadDim, Result, RngAlgorithm, RngDistribution,
+    Scalar, SliceDim, Transposition, TriangularSolve, Type, Unary, Value, Values,
 };
 
 use super::site::{Fields, Site};
@@ -90,6 +90,9 @@ fn single(site: &Site<'_, '_, '_>) -> Result<Value> {
         "cholesky" => return b.cholesky(site.operands::<1>()?[0], site.flag("lower")),
         "triangular_solve" => return triangular_solve(site),
         "create_token" | "after_all" => return Ok(token(b)),
+        "uniform_quantize" | "uniform_dequantize" => {
+            return Err(site.error("the operand or the result must have a quantized type"));
+        }
         "infeed" | "outfeed" | "send" | "recv" => {
             return Err(site
                 .error("transfers to and from a host are not supported")
@@ -199,22 +202,14 @@ fn triangular_solve(site: &Site<'_, '_, '_>) -> Result<Value> {
 
 pub(super) fn random_bits(site: &Site<'_, '_, '_>, state: Value, ty: &Type) -> Result<Values> {
     let algorithm = site.choice("rng_algorithm", |name| match name {
-        "THREE_FRY" => Some(RngAlgorithm::ThreeFry),
-        "PHILOX" | "DEFAULT" => Some(RngAlgorithm::Philox),
-        _ => None,
+        "DEFAULT" => Some(RngAlgorithm::Philox),
+        _ => RngAlgorithm::from_name(name),
     })?;
-    ty.check_limits()?;
     Ok(site.b.rng_bit_generator(algorithm, state, ty)?[..].into())
 }
 
 pub(super) fn rng(site: &Site<'_, '_, '_>, seed: u64) -> Result<Value> {
     let [a, b, shape] = site.operands()?;
-    let distribution = site.choice("rng_distribution", |name| match name {
-        "UNIFORM" => Some(RngDistribution::Uniform),
-        "NORMAL" => Some(RngDistribution::Normal),
-        _ => None,
-    })?;
-    let dims = dynamic::result_dims(site, shape)?;
-    Type::new(DType::U64, &dims).check_limits()?;
-    site.b.rng(distribution, a, b, &dims, seed)
+    let distribution = site.choice("rng_distribution", RngDistribution::from_name)?;
+    site.b.rng(distribution, a, b, &dynamic::result_dims(site, shape)?, seed)
 }

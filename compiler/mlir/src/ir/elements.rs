@@ -18,13 +18,7 @@ impl Elements {
         let data = if packed {
             Tensor::from_bits(ty.clone(), |i| (raw[i / 8] >> (i % 8) & 1).into())
         } else {
-            let data = Tensor::from_bytes(if splat { Type::scalar(dtype) } else { ty.clone() }, raw)?;
-            let mask = u128::MAX >> (128 - dtype.bits());
-            if dtype.bits() < 8 {
-                Tensor::from_bits(data.ty().clone(), |i| data.bits(i) & mask)
-            } else {
-                data
-            }
+            Tensor::from_bytes(if splat { Type::scalar(dtype) } else { ty.clone() }, raw)?.canonical()
         };
         Ok(Self { ty, data })
     }

@@ -11,6 +11,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
+pub(crate) use xlift_hlo::MAX_NESTING;
 use xlift_hlo::{Origin, Result, bail};
 
 pub use attribute::{Attribute, AxisRef, Dictionary, Integers, MeshSpec, ShardingSpec};
@@ -19,9 +20,6 @@ pub use types::{Quantization, Ty, TyKind};
 pub(crate) use types::{dims_accept, write_tensor_type};
 
 use crate::{bytecode, text};
-
-/// How deeply regions, attributes, types and calls may nest.
-pub const MAX_NESTING: usize = 200;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct ValueId(u32);

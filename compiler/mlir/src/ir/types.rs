@@ -135,6 +135,7 @@ impl Ty {
 
     pub(crate) fn collect_leaves<'t>(&'t self, leaves: &mut impl Extend<&'t Self>) {
         match self.kind() {
+            TyKind::Tuple(_) if self.leaf_count() == 0 => {}
             TyKind::Tuple(members) => members.iter().for_each(|member| member.collect_leaves(leaves)),
             _ => leaves.extend([self]),
         }

@@ -28,7 +28,7 @@ pub(crate) fn decode<'a>(name: &str, bytes: &'a [u8]) -> Result<&'a str> {
         let column = valid.iter().rev().take_while(|&&c| c != b'\n').count() as u32 + 1;
         Error::new("this is neither MLIR bytecode nor UTF-8 text")
             .at(&Origin { name: Some(name.into()), line, column })
-            .help("save the program as UTF-8")
+            .help("save a StableHLO program as UTF-8; a TensorFlow model is a folder, a .pb or a .pbtxt")
     })?;
     Ok(text.strip_prefix('\u{feff}').unwrap_or(text))
 }

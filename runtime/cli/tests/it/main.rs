@@ -4,6 +4,7 @@ mod bench;
 mod compile;
 mod explain;
 mod graph;
+mod limits;
 mod manual;
 mod quantize;
 #[cfg(feature = "mpi")]

@@ -7,7 +7,7 @@ use xlift_codegen::Isa;
 use xlift_hlo::{Error, Result, ensure};
 
 use super::interface::{Buffer, Interface, identifier};
-use super::{Format, Library, write_together};
+use super::{Format, Library};
 use crate::{Options, Program, Request, Shapes, Tensors};
 
 /// Compiles a model into the crate whose `build.rs` is running.
@@ -77,9 +77,9 @@ impl Build {
         let program = Program::load_with(&self.path, &self.request, &self.options)?;
         let whole = program.module(&program.input_types(&Tensors::new(), &self.shapes)?)?;
         let library = Library::compile(&whole, name, &self.options)?;
-        write_together(&[
-            (&folder.join(format!("lib{name}.a")), &library.bytes(Format::Archive)?),
-            (&folder.join(format!("{name}.rs")), bindings(&library.interface).as_bytes()),
+        crate::files::write_together([
+            (&*folder.join(format!("lib{name}.a")), [&library.bytes(Format::Archive)?[..]]),
+            (&*folder.join(format!("{name}.rs")), [bindings(&library.interface).as_bytes()]),
         ])?;
         let (model, folder) = (self.path.display().to_string(), folder.display().to_string());
         ensure!(

@@ -9,7 +9,6 @@ mod header;
 mod interface;
 mod tfcompile;
 
-use std::io::Write;
 use std::path::Path;
 
 use itertools::Itertools;
@@ -100,17 +99,9 @@ impl Library {
                 .at(&files::origin(path))
                 .help("end its name in .o, .a or .so")
         })?;
-        write_together(&[(path, &self.bytes(format)?), (&path.with_extension("h"), self.header().as_bytes())])
+        let (code, header) = (self.bytes(format)?, self.header());
+        files::write_together([(path, [&code[..]]), (&path.with_extension("h"), [header.as_bytes()])])
     }
-}
-
-/// Replaces files only once all of them have been written out.
-fn write_together(outputs: &[(&Path, &[u8])]) -> Result<()> {
-    let [(path, bytes), rest @ ..] = outputs else { return Ok(()) };
-    files::write_whole(path, |file| {
-        file.write_all(bytes).map_err(|cause| Error::new(cause.to_string()))?;
-        write_together(rest)
-    })
 }
 
 fn descriptor(site: &HostSite) -> Result<Vec<u8>> {

@@ -11,7 +11,7 @@ use xlift_hlo::{Result, Tensor, Type, bail, ensure};
 
 use super::class::{self, Class};
 use super::interface::{Buffer, check_identifier};
-use super::{Format, Library, header, write_together};
+use super::{Format, Library, header};
 use crate::{Options, Session, files};
 
 /// The flags of tfcompile, by their names.
@@ -39,7 +39,7 @@ impl Tfcompile {
         let empty = Object::compile(Unit::new(), &options.isa()?, Vec::new())?.relocatable()?;
         let others = self.out_other_objects.iter().map(|path| (&**path, &*empty));
         let outputs = [(&*self.out_function_object, &*object), (&*self.out_header, header.as_bytes())];
-        write_together(&outputs.into_iter().chain(others).collect_vec())?;
+        files::write_together(outputs.into_iter().chain(others).map(|(path, bytes)| (path, [bytes])))?;
         Ok(library)
     }
 
@@ -52,7 +52,9 @@ impl Tfcompile {
         let variables: Vec<_> =
             config.variables.iter().map(|variable| variable.variable(&model.graph)).try_collect()?;
         let session = Session::new(model, options)?;
-        variables.iter().for_each(|(name, ty)| session.assign(name, Tensor::zeros(ty.clone())));
+        for (name, ty) in &variables {
+            session.assign(name, Tensor::try_zeros(ty.clone())?);
+        }
         let [feeds, fetches] =
             [&config.feeds, &config.fetches].map(|list| list.iter().map(Endpoint::tensor).collect_vec());
         let variable_names = variables.into_iter().map(|(name, _)| name).collect_vec();

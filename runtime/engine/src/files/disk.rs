@@ -1,74 +1,123 @@
-//! Reading a file in place, and writing one whole or not at all.
-#![allow(unsafe_code)]
+//! Writes files whole or not at all, even if a signal ends the process.
 
 use std::fs::{self, File};
-use std::io::{self, Read, Write};
-use std::ops::Range;
-use std::path::Path;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
 
-use memmap2::{Mmap, UncheckedAdvice};
-use xlift_hlo::{Bytes, Error, Result, Storage};
+use itertools::Itertools;
+use tempfile::{NamedTempFile, TempPath};
+use xlift_hlo::{Error, Origin, Result};
 
-use super::{failure, origin};
-
-/// The bytes of a file, which are loaded as they are touched. The file must not be edited in place meanwhile.
-pub fn map(path: impl AsRef<Path>) -> Result<Bytes> {
-    let path = path.as_ref();
-    let bytes = open(path).map_err(|cause| failure(cause).context("cannot read it").at(&origin(path)))?;
-    if bytes.starts_with(b"version https://git-lfs") {
-        return Err(Error::new("this is a Git LFS pointer, not the file that it stands for")
-            .at(&origin(path))
-            .help("run `git lfs pull` in its repository"));
-    }
-    Ok(bytes)
-}
-
-fn open(path: &Path) -> io::Result<Bytes> {
-    let mut file = File::open(path)?;
-    if file.metadata()?.is_file() {
-        // SAFETY: the mapping is only read, and `map` tells its caller not to edit the file in place.
-        // xlift's own writes replace a file, which leaves a mapping of the old one intact.
-        return Ok(Bytes::from_owner(Mapping(unsafe { Mmap::map(&file) }?)));
-    }
-    let mut piped = Vec::new();
-    file.read_to_end(&mut piped)?;
-    Ok(Bytes::from_owner(piped))
-}
-
-struct Mapping(Mmap);
-
-impl Storage for Mapping {
-    fn bytes(&self) -> &[u8] {
-        &self.0
-    }
-
-    fn release(&self, range: Range<usize>) {
-        // SAFETY: the mapping is a read-only view of a file, so a later read finds the same bytes again.
-        // If the system refuses, they merely stay in memory.
-        let _ = unsafe { self.0.unchecked_advise_range(UncheckedAdvice::DontNeed, range.start, range.len()) };
-    }
-}
+use super::failure;
 
 /// Creates or replaces a file with what `fill` writes. If that fails, the file stays as it was.
 pub fn write_whole(path: impl AsRef<Path>, fill: impl FnOnce(&mut File) -> Result<()>) -> Result<()> {
-    let path = path.as_ref();
-    replace(path, fill).map_err(|error| error.context("cannot write it").at(&origin(path)))
+    Draft::write(path.as_ref(), fill)?.publish()
 }
 
 /// Creates or replaces a file with these bytes, or leaves it as it was.
 pub fn write_bytes(path: impl AsRef<Path>, bytes: &[u8]) -> Result<()> {
-    write_whole(path, |file| file.write_all(bytes).map_err(failure))
+    write_together([(path.as_ref(), [bytes])])
 }
 
-fn replace(path: &Path, fill: impl FnOnce(&mut File) -> Result<()>) -> Result<()> {
-    // Renaming must not replace a device, a pipe or a link with a plain file.
-    if fs::metadata(path).is_ok_and(|found| !found.is_file()) {
-        return fill(&mut File::create(path).map_err(failure)?);
+/// Replaces files that belong together, once all have been written out. Each has a path and its pieces.
+pub(crate) fn write_together<'a>(
+    files: impl IntoIterator<Item = (&'a Path, impl IntoIterator<Item = &'a [u8]>)>,
+) -> Result<()> {
+    let drafts = files.into_iter().map(|(path, pieces)| {
+        Draft::write(path, |file| {
+            pieces.into_iter().try_for_each(|piece| file.write_all(piece)).map_err(failure)
+        })
+    });
+    drafts.try_collect::<_, Vec<_>, _>()?.into_iter().try_for_each(Draft::publish)
+}
+
+/// The new contents of a file, which its readers do not see yet.
+struct Draft<'a> {
+    path: &'a Path,
+    file: File,
+    state: State,
+}
+
+enum State {
+    /// The system deletes a file that has no name, however its process ends.
+    Unnamed { target: PathBuf },
+    /// Where the file system cannot make those. A signal leaves this one behind.
+    Hidden { name: TempPath, target: PathBuf },
+    /// A device or a pipe, which renaming would replace with a plain file.
+    Direct,
+}
+
+impl<'a> Draft<'a> {
+    fn write(path: &'a Path, fill: impl FnOnce(&mut File) -> Result<()>) -> Result<Self> {
+        let (mut file, state) = create(path).map_err(|cause| unwritable(path, failure(cause)))?;
+        fill(&mut file).map_err(|error| unwritable(path, error))?;
+        Ok(Self { path, file, state })
     }
-    let target = fs::canonicalize(path).or_else(|_| std::path::absolute(path)).map_err(failure)?;
-    let create = |draft: &Path| File::create_new(draft);
-    let folder = target.parent().unwrap_or(&target);
-    let mut draft = tempfile::Builder::new().prefix(".xlift").make_in(folder, create).map_err(failure)?;
-    fill(draft.as_file_mut())?;
-    draft.persist(&target).map(drop).map_err(|failed| failure(failed.error))
+
+    fn publish(self) -> Result<()> {
+        let publish = || match self.state {
+            // A link cannot replace a file, so the finished draft has a hidden name for a moment.
+            State::Unnamed { target } => {
+                Ok(hidden_beside(&target, |name| link(&self.file, name))?.into_temp_path().persist(target)?)
+            }
+            State::Hidden { name, target } => Ok(name.persist(target)?),
+            State::Direct => io::Result::Ok(()),
+        };
+        publish().map_err(|cause| unwritable(self.path, failure(cause)))
+    }
+}
+
+fn create(path: &Path) -> io::Result<(File, State)> {
+    let old = fs::metadata(path).ok();
+    if old.as_ref().is_some_and(|old| !old.is_file()) {
+        return Ok((File::create(path)?, State::Direct));
+    }
+    // A link stays, and the file that it points to is replaced.
+    let target = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
+    let (file, state) = match create_unnamed(folder_of(&target)) {
+        Some(file) => (file, State::Unnamed { target }),
+        None => {
+            let (file, name) = hidden_beside(&target, |name| File::create_new(name))?.into_parts();
+            (file, State::Hidden { name, target })
+        }
+    };
+    // Some file systems have no permissions, and refuse this.
+    let _ = old.map(|old| file.set_permissions(old.permissions()));
+    Ok((file, state))
+}
+
+fn folder_of(file: &Path) -> &Path {
+    file.parent().unwrap_or(file)
+}
+
+fn hidden_beside<F>(
+    target: &Path,
+    create: impl FnMut(&Path) -> io::Result<F>,
+) -> io::Result<NamedTempFile<F>> {
+    tempfile::Builder::new().prefix(".xlift").make_in(folder_of(target), create)
+}
+
+fn create_unnamed(folder: &Path) -> Option<File> {
+    #[cfg(target_os = "linux")]
+    let file = {
+        use std::os::unix::fs::OpenOptionsExt;
+        File::options().write(true).custom_flags(libc::O_TMPFILE).open(folder).ok()
+    };
+    #[cfg(not(target_os = "linux"))]
+    let file = None;
+    file.filter(|file| descriptor_path(file).exists())
+}
+
+fn link(file: &File, name: &Path) -> io::Result<()> {
+    use rustix::fs::{AtFlags, CWD, linkat};
+    Ok(linkat(CWD, descriptor_path(file), CWD, name, AtFlags::SYMLINK_FOLLOW)?)
+}
+
+fn descriptor_path(file: &File) -> PathBuf {
+    format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(file)).into()
+}
+
+fn unwritable(path: &Path, error: Error) -> Error {
+    error.context("cannot write it").at(&Origin::file(path))
 }

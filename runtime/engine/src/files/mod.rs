@@ -17,12 +17,18 @@ mod safetensors;
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use xlift_hlo::{Error, Origin, Result, Tensor};
+use xlift_hlo::{Bytes, Error, Origin, Result, Tensor};
 
-pub use disk::{map, write_bytes, write_whole};
+pub(crate) use disk::write_together;
+pub use disk::{write_bytes, write_whole};
 
 /// Tensors by name.
 pub type Tensors = BTreeMap<String, Tensor>;
+
+/// The bytes of a file, which are loaded as they are touched. The file must not be edited in place meanwhile.
+pub fn map(path: impl AsRef<Path>) -> Result<Bytes> {
+    Bytes::of_file(path.as_ref())
+}
 
 /// Reads every tensor of a file. That of an `.npy` file is named after the file.
 pub fn read(path: impl AsRef<Path>) -> Result<Tensors> {
@@ -78,7 +84,7 @@ impl Format {
 }
 
 pub(crate) fn origin(path: &Path) -> Origin {
-    Origin::named(path.display().to_string())
+    Origin::file(path)
 }
 
 /// An error of the system or of a format's library, in its own words.

@@ -47,7 +47,9 @@ pub fn read(file: &Bytes) -> Result<Tensors> {
                 .help("save it with a type of at least 8 bits"));
         };
         let (start, end) = info.data_offsets;
-        Ok((name, Tensor::from_bytes(Type::new(dtype, &info.shape), data.slice(start..end))?.canonical()))
+        let tensor = Tensor::from_bytes(Type::new(dtype, &info.shape), data.slice(start..end));
+        let tensor = tensor.map_err(|error| error.context(format_args!("tensor `{name}`")))?;
+        Ok((name, tensor.canonical()))
     };
     header.tensors().into_iter().map(tensor).collect()
 }

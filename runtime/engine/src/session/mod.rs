@@ -8,7 +8,6 @@ mod eager;
 mod runner;
 mod unit;
 
-use std::io::Write;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
@@ -17,7 +16,7 @@ use xlift_graph::{
     Clustering, Datum, Model, Policy, Request, Selection, TensorSpec, Variables, WholeModule, cluster, lock,
     lower_whole,
 };
-use xlift_hlo::{Error, Module, Region, Result, Tensor, Type, ensure};
+use xlift_hlo::{Module, Region, Result, Tensor, Type, ensure};
 
 pub use eager::Operation;
 use runner::Runner;
@@ -126,13 +125,9 @@ impl Session {
     /// Writes `PREFIX.index` and `PREFIX.data-00000-of-00001`, which TensorFlow can restore. With the prefix
     /// `variables/variables` inside a SavedModel, they replace its saved values.
     pub fn save_checkpoint(&self, prefix: impl AsRef<Path>) -> Result<()> {
-        self.0.model.checkpoint.files(prefix.as_ref(), &self.variables())?.iter().try_for_each(
-            |(path, pieces)| {
-                files::write_whole(path, |file| {
-                    let written = pieces.iter().try_for_each(|piece| file.write_all(piece));
-                    written.map_err(|error| Error::new(format!("cannot write the file: {error}")))
-                })
-            },
+        let checkpoint = self.0.model.checkpoint.files(prefix.as_ref(), &self.variables())?;
+        files::write_together(
+            checkpoint.iter().map(|(path, pieces)| (&**path, pieces.iter().map(|piece| &piece[..]))),
         )
     }
 

@@ -57,6 +57,9 @@ fn a_saved_model_restores_updates_and_saves_its_variables() {
     assert_close(&run(&fetch(&load(path).unwrap(), "").unwrap(), "0.").unwrap(), "[6.,7.]");
 
     drop((first, shift));
+    std::fs::write(prefix.with_extension("data-00000-of-00001"), "version https://git-lfs.github.com")
+        .unwrap();
+    assert_fails(load(path), &["data-00000-of-00001", "git lfs pull"]);
     std::fs::write(prefix.with_extension("data-00000-of-00001"), [0; 8]).unwrap();
     assert_fails(load(path), &["`layer/w`", "checksum"]);
     std::fs::write(prefix.with_extension("data-00000-of-00001"), [0; 7]).unwrap();
@@ -232,4 +235,41 @@ fn a_graph_may_hold_a_stablehlo_module() {
     let call =
         xlift::Operation::new("XlaCallModule", 1, [("module", code.into())], &Options::default()).unwrap();
     assert_close(&call.run(&[tensor("[1,2]")]).unwrap(), "[-1,-2]");
+}
+
+#[test]
+fn the_name_of_a_tensorflow_op_is_not_one() {
+    let stablehlo =
+        "// \"tf.Neg\"(%x)\r%y = stablehlo.negate %x : tensor<f32> loc(\"tf.Neg\"(\"model.py\":1:2))";
+    assert!(!xlift::graph::is_tensorflow_mlir(stablehlo));
+    assert!(xlift::graph::is_tensorflow_mlir("// A comment.\r%y = \"tf.Neg\"(%x)"));
+}
+
+#[test]
+fn what_would_outgrow_its_graph_is_refused() {
+    let call =
+        |name: &str, op: &str, input: &str| format!("{{ name: '{name}' op: '{op}' input: '{input}' }}");
+    let function = |level: usize| {
+        let op = if level < 40 { format!("f{}", level + 1) } else { "Neg".into() };
+        format!(
+            "function {{ signature {{ name: 'f{level}' input_arg {{ name: 'x' }} output_arg {{ name: 'y' }} }}
+               node_def {} node_def {} ret {{ key: 'y' value: 'b:y:0' }} }}",
+            call("a", &op, "x"),
+            call("b", &op, "a:y:0")
+        )
+    };
+    let open = |text: &str| {
+        fetch(&session(Model::from_pbtxt(text, "g.pbtxt").unwrap(), ClusterOptions::default()), "")
+    };
+    let (y, library) = (call("y", "f0", "x"), (0..=40).map(function).join(""));
+    let doubling = format!("node {{ name: 'x' op: 'Placeholder' }} node {y} library {{ {library} }}");
+    assert_fails(open(&doubling), &["node `y`", "over 2000000 nodes"]);
+
+    let shape = "attr { key: 'shape' value { shape { dim { size: 9000000000000 } } } }";
+    let (dtype, read) = ("attr { key: 'dtype' value { type: DT_INT8 } }", call("y", "ReadVariableOp", "v"));
+    let variable = format!("node {{ name: 'v' op: 'VarHandleOp' {dtype} {shape} }} node {read}");
+    // Only a system that grants any amount of memory has room for it.
+    if Tensor::try_zeros(Type::new(DType::I8, &[9_000_000_000_000])).is_err() {
+        assert_fails(open(&variable).unwrap().module(&[]), &["variable `v`", "cannot get"]);
+    }
 }

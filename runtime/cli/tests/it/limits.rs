@@ -1,0 +1,71 @@
+//! What is too large for memory, and what never ends.
+
+use std::io::Write;
+use std::os::unix::process::ExitStatusExt;
+use std::process::Stdio;
+
+use super::*;
+
+#[track_caller]
+fn assert_refused_under_a_cap(name: &str, program: &str, phrase: &str) {
+    let folder = Folder::new();
+    folder.write(name, program);
+    let capped = ["-c", "ulimit -v 1000000; exec \"$0\" run \"$1\"", env!("CARGO_BIN_EXE_xlift"), name];
+    let done = Command::new("sh").args(capped).current_dir(&folder.0).output().unwrap();
+    assert_mentions(&String::from_utf8_lossy(&done.stderr), &[name, phrase]);
+    assert_eq!(done.status.code(), Some(1));
+}
+
+#[test]
+fn a_program_that_outgrows_memory_is_refused() {
+    let main = |ty: &str, ops: &str| format!("!t = {ty} func.func @main() -> !t {{ {ops} return %y : !t }}");
+    let iota = "%y = stablehlo.iota dim = 0 : !t";
+    let fft = "%x = stablehlo.iota dim = 0 : !t %y = stablehlo.fft %x, type = FFT, length = [30000001] : !t";
+    for (ty, ops, phrase) in [
+        ("tensor<4294967296x4294967296xf32>", iota, "over the limit"),
+        ("tensor<1000000000xf32>", iota, "3814 MB"),
+        ("tensor<30000001xcomplex<f32>>", fft, "fft: cannot get"),
+    ] {
+        assert_refused_under_a_cap("large.mlir", &main(ty, ops), phrase);
+    }
+}
+
+#[test]
+fn constants_that_outgrow_their_graph_are_refused() {
+    let constant = |name: &str| {
+        let tensor = "dtype: DT_FLOAT tensor_shape { dim { size: 400000000 } } float_val: [1, 2]";
+        format!(
+            "node {{ name: '{name}' op: 'Const' attr {{ key: 'value' value {{ tensor {{ {tensor} }} }} }} }}"
+        )
+    };
+    assert_refused_under_a_cap("one.pbtxt", &constant("a"), "node `a`: cannot get 1525 MB");
+    assert_refused_under_a_cap("two.pbtxt", &(constant("a") + &constant("b")), "over the limit of 2 GiB");
+}
+
+#[test]
+fn a_signal_stops_an_endless_loop_and_leaves_no_file() {
+    const ENDLESS: &str = "func.func @main() -> tensor<f32> {
+      %one = stablehlo.constant dense<1.0> : tensor<f32>
+      %last = stablehlo.while(%x = %one) : tensor<f32> cond {
+        %more = stablehlo.compare LE, %x, %one : (tensor<f32>, tensor<f32>) -> tensor<i1>
+        stablehlo.return %more : tensor<i1>
+      } do {
+        %next = stablehlo.cosine %x : tensor<f32>
+        stablehlo.return %next : tensor<f32>
+      }
+      return %last : tensor<f32>
+    }";
+    for signal in [2, 15] {
+        let folder = tempfile::tempdir().unwrap();
+        // A shell's background job, as this test may be, ignores Ctrl-C and passes that on.
+        let run = ["--default-signal", env!("CARGO_BIN_EXE_xlift"), "run", "/dev/stdin", "--output", "y.npz"];
+        let mut xlift =
+            Command::new("env").args(run).current_dir(&folder).stdin(Stdio::piped()).spawn().unwrap();
+        // This is more than a pipe holds, so xlift has started by the time that it is written.
+        write!(xlift.stdin.take().unwrap(), "{}{ENDLESS}", " ".repeat(1 << 17)).unwrap();
+        std::thread::sleep(std::time::Duration::from_millis(200));
+        Command::new("sh").args(["-c", &format!("kill -{signal} {}", xlift.id())]).status().unwrap();
+        assert_eq!(xlift.wait().unwrap().signal(), Some(signal));
+        assert_eq!(std::fs::read_dir(&folder).unwrap().count(), 0);
+    }
+}
