@@ -1,5 +1,6 @@
 //! End-to-end and property tests.
 
+mod hostile;
 mod lanes;
 mod linalg;
 mod plans;

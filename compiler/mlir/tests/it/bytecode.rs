@@ -5,11 +5,11 @@ use xlift_mlir::{Program, is_binary};
 
 use crate::{EVERY_OP, assert_refused, import};
 
-pub const OLDER: &[u8] = include_bytes!("../data/every_op-1.15.0.mlirbc");
-pub const NEWER: &[u8] = include_bytes!("../data/every_op-1.27.0.mlirbc");
-pub const PLAIN: &[u8] = include_bytes!("../data/every_op-plain.mlirbc");
-pub const STATIC: &[u8] = include_bytes!("../data/static.jaxexport");
-pub const POLYMORPHIC: &[u8] = include_bytes!("../data/polymorphic.jaxexport");
+const OLDER: &[u8] = include_bytes!("../data/every_op-1.15.0.mlirbc");
+const NEWER: &[u8] = include_bytes!("../data/every_op-1.27.0.mlirbc");
+const PLAIN: &[u8] = include_bytes!("../data/every_op-plain.mlirbc");
+const STATIC: &[u8] = include_bytes!("../data/static.jaxexport");
+const POLYMORPHIC: &[u8] = include_bytes!("../data/polymorphic.jaxexport");
 
 #[test]
 fn bytecode_gives_the_same_module_as_text() {

@@ -1,64 +1,8 @@
-//! Damaged, deep and huge programs end in a module or an error: never a panic or a hang.
+//! Deep and huge programs end in a module or an error: never a panic or a hang.
 
 use itertools::Itertools;
-use rand::prelude::*;
-use xlift_hlo::Type;
-use xlift_mlir::Program;
 
-use crate::bytecode::{NEWER, OLDER, PLAIN, POLYMORPHIC, STATIC};
-use crate::{EVERY_OP, EXPANSIONS, assert_refused, import};
-
-/// Set `XLIFT_MUTATIONS` for a longer run.
-fn survive(seeds: &[&[u8]], mutate: fn(&mut SmallRng, &mut Vec<u8>)) {
-    let rounds = std::env::var("XLIFT_MUTATIONS").map_or(2000, |count| count.parse().unwrap());
-    let mut accepted = 0;
-    for round in 0..rounds {
-        let mut rng = SmallRng::seed_from_u64(round);
-        let mut bytes = seeds.choose(&mut rng).unwrap().to_vec();
-        (0..rng.random_range(1..3)).for_each(|_| mutate(&mut rng, &mut bytes));
-        let outcome = std::panic::catch_unwind(|| {
-            let program = Program::parse("mutant", &bytes).ok()?;
-            let any_size = |port: &xlift_mlir::Port<'_>| {
-                Type::new(port.dtype, &port.dims.iter().flatten().map(|size| size.unwrap_or(4)).collect_vec())
-            };
-            let module = program.import(&program.params().iter().map(any_size).collect_vec()).ok()?;
-            xlift_hlo::verify(&module.main).unwrap();
-            Some(())
-        });
-        accepted += u64::from(outcome.unwrap_or_else(|_| panic!("round {round} panicked")).is_some());
-    }
-    assert!((1..rounds).contains(&accepted));
-}
-
-#[test]
-fn mutated_text() {
-    const NUMBERS: &[&str] = &["0", "1", "2", "3", "-1", "64", "?", "4294967296", "9223372036854775807"];
-    let seeds = EXPANSIONS.split("// -----").chain([EVERY_OP; 6]).map(str::as_bytes).collect_vec();
-    survive(&seeds, |rng, bytes| {
-        let run = |rng: &mut SmallRng, belongs: fn(&u8) -> bool| {
-            let from = rng.random_range(0..bytes.len());
-            let start = from + bytes[from..].iter().take_while(|byte| !belongs(byte)).count();
-            start..start + bytes[start..].iter().take_while(|byte| belongs(byte)).count()
-        };
-        let word = |byte: &u8| byte.is_ascii_alphanumeric() || *byte == b'_';
-        let (old, new) = match rng.random_range(0..6) {
-            0 | 1 => (run(rng, u8::is_ascii_digit), NUMBERS.choose(rng).unwrap().as_bytes().to_vec()),
-            2 => (run(rng, word), bytes[run(rng, word)].to_vec()),
-            3 => (run(rng, |byte| !byte.is_ascii_whitespace()), Vec::new()),
-            4 => (run(rng, u8::is_ascii_punctuation), bytes[run(rng, u8::is_ascii_punctuation)].to_vec()),
-            _ => (run(rng, u8::is_ascii_punctuation), "é".into()),
-        };
-        bytes.splice(old, new);
-    });
-}
-
-#[test]
-fn mutated_bytecode() {
-    survive(&[OLDER, NEWER, PLAIN, STATIC, POLYMORPHIC], |rng, bytes| {
-        let byte = bytes.choose_mut(rng).unwrap();
-        *byte = *[rng.random(), byte.wrapping_add(2), byte.wrapping_sub(2), 1].choose(rng).unwrap();
-    });
-}
+use crate::{assert_refused, import};
 
 fn nested_branches(depth: usize) -> String {
     let (open, close) = ("\"stablehlo.case\"(%i) ({\n", "stablehlo.return }) : (tensor<i32>) -> ()\n");
@@ -127,5 +71,18 @@ fn a_long_program_shares_its_callee() {
     assert_eq!(
         callees.map(|callee| &raw const **callee).dedup_with_count().map(|(count, _)| count).collect_vec(),
         [1000]
+    );
+}
+
+#[test]
+fn equal_functions_are_one_region() {
+    let calls = format!("{CALL_FIRST} %z = func.call @g0(%y) : (tensor<f32>) -> tensor<f32>");
+    let (first, second) = (nested_calls(60, 2), nested_calls(60, 2).replace("@f", "@g"));
+    let module =
+        import(format!("{first}{second} func.func @main(%x: tensor<f32>) {{ {calls} return }}")).unwrap();
+    let callees = module.main.nodes().iter().flat_map(|node| node.op.regions());
+    assert_eq!(
+        callees.map(|callee| &raw const **callee).dedup_with_count().map(|(count, _)| count).collect_vec(),
+        [2]
     );
 }
