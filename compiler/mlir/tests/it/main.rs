@@ -4,6 +4,7 @@ mod bytecode;
 mod errors;
 mod generic;
 mod hostile;
+mod manual;
 mod programs;
 mod sharding;
 
