@@ -4,6 +4,8 @@ pub mod contraction;
 pub mod driver;
 pub mod element;
 pub mod entry;
+#[cfg(test)]
+mod fenced;
 pub mod kernel;
 pub mod kir;
 mod lower;

@@ -47,7 +47,7 @@ pub struct Args {
     signature: Option<String>,
     /// Print each layer's error on the samples, worst first
     #[arg(long, value_enum, requires = "calibration", help_heading = "Debugging")]
-    debug: Option<Debug>,
+    debug: Option<Debugging>,
     /// Save both results of each layer under this folder, in the layout of TensorFlow's debugger
     #[arg(long, value_name = "FOLDER", requires = "debug", help_heading = "Debugging")]
     dump_dir: Option<PathBuf>,
@@ -60,7 +60,7 @@ enum Method {
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-enum Debug {
+enum Debugging {
     WholeModel,
     IntPerLayer,
     FloatPerLayer,
@@ -105,9 +105,9 @@ pub fn main(args: Args) -> Result<()> {
 
     let Some((debug, samples)) = args.debug.zip(samples) else { return Ok(()) };
     let comparison = match debug {
-        Debug::WholeModel => Comparison::WholeModel,
-        Debug::IntPerLayer => Comparison::IntPerLayer,
-        Debug::FloatPerLayer => Comparison::FloatPerLayer,
+        Debugging::WholeModel => Comparison::WholeModel,
+        Debugging::IntPerLayer => Comparison::IntPerLayer,
+        Debugging::FloatPerLayer => Comparison::FloatPerLayer,
     };
     let errors =
         quantize::compare(&quantizer, &ranges, &samples, comparison, &options, &progress("comparing"))?;

@@ -4,16 +4,17 @@
 
 #![allow(unsafe_code)]
 
-use crate::kernel::KernelCall;
-use crate::kir::{Ty, Unit};
-use crate::{Isa, Jit, contraction};
-use memmap2::MmapMut;
 use xlift_hlo::{
     Builder, ConvDims, ConvLayout, DType, DotDims, Func, Op, PadDim, Result, SliceDim, Tensor, Type, Value,
     ValueMap, WindowDim, evaluate, evaluate_op,
 };
 use xlift_passes::contraction::{Contraction, claim, prepare};
 use xlift_passes::{Claim, Kernel, Target, Uses};
+
+use crate::fenced::Fenced;
+use crate::kernel::KernelCall;
+use crate::kir::{Ty, Unit};
+use crate::{Isa, Jit, contraction};
 
 /// A small deterministic source of test cases.
 struct Dice(u64);
@@ -32,34 +33,6 @@ impl Dice {
         let mut order: Vec<_> = (0..size).collect();
         (1..size).for_each(|i| order.swap(i, self.below(i + 1)));
         order
-    }
-}
-
-/// Bytes that touch an unmapped page at one end, so that a stray access there faults.
-struct Fenced {
-    map: MmapMut,
-    range: std::ops::Range<usize>,
-}
-
-impl Fenced {
-    fn new(bytes: &[u8], at_end: bool) -> Self {
-        const PAGE: usize = 1 << 16;
-        unsafe extern "C" {
-            fn mprotect(address: *mut u8, length: usize, protection: i32) -> i32;
-        }
-        let end = PAGE + bytes.len().next_multiple_of(PAGE);
-        let mut map = MmapMut::map_anon(end + PAGE).unwrap();
-        for fence in [0, end] {
-            // SAFETY: the page is part of `map`, and nothing refers to it again.
-            assert_eq!(unsafe { mprotect(map[fence..].as_mut_ptr(), PAGE, 0) }, 0);
-        }
-        let start = if at_end { end - bytes.len() } else { PAGE };
-        map[start..][..bytes.len()].copy_from_slice(bytes);
-        Self { map, range: start..start + bytes.len() }
-    }
-
-    fn bytes(&mut self) -> &mut [u8] {
-        &mut self.map[self.range.clone()]
     }
 }
 
@@ -283,6 +256,18 @@ fn a_large_matrix_times_a_vector_is_right_in_both_orientations() {
 }
 
 #[test]
+fn a_vector_times_int8_weights_widens_them_in_registers() {
+    for seed in 0..12 {
+        let kernels = check(&mut Dice(seed), |b, _| {
+            let (vector, matrix) = (Type::new(DType::F32, &[128]), Type::new(DType::I8, &[128, 128]));
+            let dims = DotDims::contracting(0, seed as usize % 2).into();
+            b.op(Op::Dot { dims, dtype: DType::F32 }, &[b.param(vector), b.param(matrix)])
+        });
+        assert!(!kernels[0].schedule.pack_rhs);
+    }
+}
+
+#[test]
 fn a_row_of_scores_reads_one_query_and_all_keys() {
     let kernels = check(&mut Dice(1), |b, _| {
         let [queries, keys] = [[192, 8], [24, 8]].map(|dims| b.param(Type::new(DType::F32, &dims)));
@@ -353,6 +338,14 @@ fn products_of_bytes_are_exact_with_half_the_multiplications() {
     assert!((0..12).filter(is_halved).count() >= 3);
 }
 
+fn roles(batch: usize, feature: usize, spatial: &[usize]) -> ConvLayout {
+    ConvLayout { batch, feature, spatial: spatial.into() }
+}
+
+fn ungrouped([input, kernel, output]: [ConvLayout; 3], window: Vec<WindowDim>) -> ConvDims {
+    ConvDims { input, kernel, output, window, feature_groups: 1, batch_groups: 1 }
+}
+
 /// A convolution of images that have their channels last and a border of `fill`, with constant weights.
 fn padded_convolution(b: &Builder, dice: &mut Dice, fill: i64, last_weight: f64) -> Result<Value> {
     let sizes = [(); 2].map(|()| dice.pick(&[6, 7, 9, 13]));
@@ -369,16 +362,7 @@ fn padded_convolution(b: &Builder, dice: &mut Dice, fill: i64, last_weight: f64)
     let ty = Type::new(DType::F32, &[window[0].size, window[1].size, inputs, outputs]);
     let weight = |i| if i + 1 == ty.count() { last_weight } else { dice.below(7) as f64 - 3.0 };
     let weights = b.constant(Tensor::from_fn(ty.clone(), weight));
-    let layout =
-        |batch, feature, spatial: [usize; 2]| ConvLayout { batch, feature, spatial: spatial[..].into() };
-    let dims = ConvDims {
-        input: layout(0, 3, [1, 2]),
-        kernel: layout(3, 2, [0, 1]),
-        output: layout(0, 3, [1, 2]),
-        window: window.into(),
-        feature_groups: 1,
-        batch_groups: 1,
-    };
+    let dims = ungrouped([roles(0, 3, &[1, 2]), roles(3, 2, &[0, 1]), roles(0, 3, &[1, 2])], window.into());
     epilogue(b, dice, b.op(Op::Convolution { dims: dims.into(), dtype: DType::F32 }, &[x, weights])?)
 }
 
@@ -398,16 +382,8 @@ fn padding_is_skipped_only_if_it_is_zero_and_the_weights_are_finite() {
 fn vast_padding_is_not_stored() {
     let b = Builder::new();
     let [x, kernel] = [[8, 8, 4], [8, 8, 3]].map(|dims| b.param(Type::new(DType::F32, &dims)));
-    let layout = || ConvLayout { batch: 0, feature: 1, spatial: [2][..].into() };
     let window = vec![WindowDim { size: 3, stride: 1 << 30, low: 1 << 33, ..WindowDim::UNIT }];
-    let dims = ConvDims {
-        input: layout(),
-        kernel: layout(),
-        output: layout(),
-        window,
-        feature_groups: 1,
-        batch_groups: 1,
-    };
+    let dims = ungrouped([roles(0, 1, &[2]), roles(0, 1, &[2]), roles(0, 1, &[2])], window);
     let result = b.op(Op::Convolution { dims: dims.into(), dtype: DType::F32 }, &[x, kernel]).unwrap();
     assert!(prepare(&b.finish(&[result]), &|_| false, &Isa::host().unwrap().target()).unwrap().is_none());
 }
@@ -416,16 +392,10 @@ fn vast_padding_is_not_stored() {
 fn a_deep_kernel_gradient_is_split_by_its_batch() {
     let kernels = check(&mut Dice(4), |b, _| {
         let [x, dy] = [[12, 20, 20, 1], [12, 20, 20, 8]].map(|dims| b.param(Type::new(DType::F32, &dims)));
-        let layout =
-            |batch, feature, spatial: [usize; 2]| ConvLayout { batch, feature, spatial: spatial[..].into() };
-        let dims = ConvDims {
-            input: layout(3, 0, [1, 2]),
-            kernel: layout(3, 0, [1, 2]),
-            output: layout(2, 3, [0, 1]),
-            window: vec![WindowDim { size: 20, low: 1, high: 1, ..WindowDim::UNIT }; 2],
-            feature_groups: 1,
-            batch_groups: 1,
-        };
+        let dims = ungrouped(
+            [roles(3, 0, &[1, 2]), roles(3, 0, &[1, 2]), roles(2, 3, &[0, 1])],
+            vec![WindowDim { size: 20, low: 1, high: 1, ..WindowDim::UNIT }; 2],
+        );
         b.op(Op::Convolution { dims: dims.into(), dtype: DType::F32 }, &[x, dy])
     });
     assert_eq!(xlift_passes::contraction::count(&kernels[0].layout.batch), 4);

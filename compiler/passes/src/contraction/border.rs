@@ -1,6 +1,6 @@
 //! A pad of the result, which costs no copy: tiles go to the inside of the padded tensor.
 
-use xlift_hlo::{Func, NodeId, Op, Tensor, Value, row_major_strides};
+use xlift_hlo::{Func, Node, NodeId, Op, PadDim, Tensor, Value, row_major_strides};
 
 use super::axes::{self, Axis};
 use crate::Uses;
@@ -32,10 +32,7 @@ impl Border {
     pub(super) fn around(func: &Func, value: Value, uses: &Uses) -> Option<(Self, NodeId, Vec<Axis>)> {
         let id = uses.only(value)?;
         let node = &func.nodes()[id];
-        let (Op::Pad(padding), Op::Constant(fill)) = (&node.op, &func.producer(*node.operands.get(1)?)?.op)
-        else {
-            return None;
-        };
+        let (padding, fill) = constant_pad(func, node)?;
         let (dims, padded) = (func.dims(value), func.dims(node.results[0]));
         let strides = row_major_strides(padded);
         let mut border = Self { fill: fill.clone(), slabs: Vec::new(), inside: 0 };
@@ -58,5 +55,13 @@ impl Border {
         // One thread fills the border, so it must be the smaller part.
         let is_thin = 2 * func.ty(value).count() >= func.ty(node.results[0]).count();
         (is_thin && border.slabs.first()?.count < MANY_SLICES).then_some((border, id, inside))
+    }
+}
+
+/// If a node pads with a constant, its padding and that scalar.
+pub(super) fn constant_pad<'a>(func: &'a Func, node: &'a Node) -> Option<(&'a [PadDim], &'a Tensor)> {
+    match (&node.op, &func.producer(*node.operands.get(1)?)?.op) {
+        (Op::Pad(padding), Op::Constant(fill)) => Some((padding, fill)),
+        _ => None,
     }
 }

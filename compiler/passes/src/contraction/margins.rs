@@ -9,6 +9,7 @@ use std::ops::Range;
 use xlift_hlo::{DType, Func, Node, Op, PadDim, Value, WindowDim, row_major_strides};
 
 use super::axes::{self, Axis};
+use super::border::constant_pad;
 use super::layout::{Form, LHS, Layout};
 use super::schedule::Schedule;
 
@@ -44,13 +45,8 @@ impl Margins {
         layout: &Layout,
         schedule: &Schedule,
     ) -> Option<Self> {
-        let (Op::Convolution { dims, .. }, pad) = (&node.op, func.producer(node.operands[0])?) else {
-            return None;
-        };
-        let (Op::Pad(padding), Op::Constant(fill)) = (&pad.op, &func.producer(*pad.operands.get(1)?)?.op)
-        else {
-            return None;
-        };
+        let Op::Convolution { dims, .. } = &node.op else { return None };
+        let (padding, fill) = constant_pad(func, func.producer(node.operands[0])?)?;
         let (line, outer) = layout.rows.split_last()?;
         let (height, width) = (outer.last().map_or(1, |axis| axis.size), line.size);
         let image = u16::try_from(height * width).ok()?;

@@ -4,7 +4,7 @@
 //! elements. Each phase is a small convolution of its own, so no inserted zero is ever multiplied.
 
 use num_integer::gcd;
-use xlift_hlo::{Builder, ConvDims, Dims, Op, PadDim, Result, SliceDim, Type, Value, WindowDim};
+use xlift_hlo::{Builder, ConvDims, DType, Dims, Op, PadDim, Result, SliceDim, Type, Value, WindowDim};
 
 use super::deep::split_if_deep;
 
@@ -58,6 +58,10 @@ pub(super) fn remove_padding(
         spatial.push(dimension);
     }
     let is_padded = padding.iter().any(|&pad| pad != PadDim::default());
+    // The copy might as well widen each element once, as every window that holds it would have to.
+    let widens =
+        is_padded && b.dtype(input).is_float() && b.dtype(input).bits() < 32 && dims.feature_groups == 1;
+    let input = if widens { b.convert(input, DType::F32)? } else { input };
     let input = if is_padded { b.pad(input, b.scalar_like(input, 0), padding)? } else { input };
     Phases { b, dims, spatial: &spatial, input, kernel, result }.interleave(&mut Vec::new())
 }

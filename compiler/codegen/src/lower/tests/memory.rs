@@ -3,6 +3,7 @@
 use itertools::{Itertools, iproduct};
 
 use super::{Random, all_types, for_each_isa};
+use crate::fenced::Fenced;
 use crate::kir::{Builder, Elem, Format, Mem, Value};
 
 fn all_accesses() -> impl Iterator<Item = Mem> {
@@ -31,16 +32,10 @@ fn noise(bytes: usize) -> Vec<u8> {
 
 #[test]
 fn loads_extend_and_stop_at_the_end_of_a_page() {
-    const PAGE: usize = 1 << 16;
-    unsafe extern "C" {
-        fn mprotect(address: *mut u8, bytes: usize, protection: i32) -> i32;
-    }
-    let mut pages = memmap2::MmapMut::map_anon(2 * PAGE).unwrap();
-    pages[..PAGE].copy_from_slice(&noise(PAGE));
-    // SAFETY: the second half of the mapping is never read again.
-    assert_eq!(unsafe { mprotect(pages[PAGE..].as_mut_ptr(), PAGE, 0) }, 0);
+    let mut page = Fenced::new(&noise(1 << 10), true);
+    let page = page.bytes();
     for mem in all_accesses() {
-        let stored = &pages[PAGE - mem.bytes()..PAGE];
+        let stored = &page[page.len() - mem.bytes()..];
         let lanes = stored.chunks(mem.lane_bytes()).flat_map(|lane| extended(mem, lane));
         let expected = lanes.pad_using(mem.ty.bytes(), |_| 0).collect_vec();
         for_each_isa(
