@@ -64,6 +64,13 @@ impl Block {
         Ok(block)
     }
 
+    /// Bytes that `fill` has to write in full. Large ones get huge pages, which are quicker to fault in.
+    pub fn filled(len: usize, fill: impl FnOnce(&mut [u8])) -> Result<Bytes> {
+        let mut block = Self::new(len)?;
+        fill(block.as_mut());
+        Ok(Bytes::from_owner(block))
+    }
+
     /// The block that holds these bytes if nothing else shares it, and otherwise a copy.
     pub fn take_over(mut bytes: Bytes) -> Result<Self> {
         match bytes.owner_mut() {

@@ -10,7 +10,7 @@ use itertools::Itertools;
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 use serde::Serialize;
-use xlift_hlo::{Bytes, Error, Number, Result, Tensor, Type};
+use xlift_hlo::{Bytes, Number, Result, Tensor, Type};
 
 pub use peak::peak_gflops;
 pub use shards::{Scaling, ShardedReport};
@@ -187,9 +187,8 @@ pub fn arguments(program: &Program, given: &Tensors, shapes: &Shapes) -> Result<
     let mut rng = SmallRng::seed_from_u64(0);
     let argument = |(name, ty): (&String, Type)| {
         // A failed allocation would end the process.
-        Vec::<u8>::new()
-            .try_reserve(ty.bytes())
-            .map_err(|_| Error::new(format!("no memory for `{name}`, a {ty}")))?;
+        Bytes::try_build(ty.bytes(), |_| ())
+            .map_err(|error| error.context(format_args!("`{name}`, a {ty}")))?;
         match given.get(name) {
             // A mapped file is not yet in memory, and rarely starts its tensors on a cache line.
             Some(tensor) => Tensor::from_bytes(ty, Bytes::copy_of(tensor.bytes())),

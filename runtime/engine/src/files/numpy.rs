@@ -10,6 +10,7 @@ use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
 use super::{Tensors, failure};
+use crate::memory::Block;
 use crate::strided::Strided;
 
 const MAGIC: &[u8] = b"\x93NUMPY";
@@ -114,7 +115,7 @@ fn unpack(member: &mut impl Read, size: usize) -> Result<Tensor> {
     let header = Header::read(member)?;
     let (ty, mut filled) = (&header.ty, Ok(()));
     ensure!(ty.bytes() <= size, "{ty} takes {} bytes, but the archive holds {size}", ty.bytes());
-    let data = Bytes::try_build(ty.bytes(), |data| filled = member.read_exact(data))?;
+    let data = Block::filled(ty.bytes(), |data| filled = member.read_exact(data))?;
     // Reaching the end also tests the checksum.
     let further = filled.and_then(|()| member.read(&mut [0])).map_err(describe)?;
     ensure!(further == 0, "it holds more than the {} bytes of a {ty}", ty.bytes());
@@ -161,7 +162,7 @@ fn not_numbers(found: &str) -> Error {
 
 fn swap_bytes(tensor: &Tensor) -> Result<Tensor> {
     fn swapped<T: Pod>(bytes: &[u8], swap: impl Fn(T) -> T) -> Result<Bytes> {
-        Bytes::try_build(bytes.len(), |room| {
+        Block::filled(bytes.len(), |room| {
             cast_slice_mut(room).iter_mut().zip(cast_slice(bytes)).for_each(|(to, &from)| *to = swap(from));
         })
     }
