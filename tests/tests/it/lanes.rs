@@ -41,6 +41,7 @@ fn strided_loads_end_on_the_last_element() {
     for (dtype, stride) in iproduct!([DType::U8, DType::I16, DType::F32, DType::I64], [2, 3, 4, 8]) {
         let range = SliceDim { start: 0, limit: 127 * stride + 1, stride };
         check(&counting(dtype, &[range.limit]), |b, x| b.slice(x, [range]));
+        check(&counting(dtype, &[range.limit]), |b, x| b.convert(b.slice(x, [range])?, DType::F64));
     }
 }
 

@@ -305,3 +305,18 @@ fn a_plan_larger_than_memory_is_an_error() {
     let run = |func| run_compiled(func, &[Tensor::zeros(Type::new(I32, &[1]))], &Isa::host().unwrap());
     assert!(run(&b.finish(&[result])).unwrap_err().to_string().contains("MB of memory"));
 }
+
+#[test]
+fn floored_division_by_a_power_of_two_is_a_shift() {
+    // Only the first condition says that the remainder is negative.
+    for (direction, op) in [(Direction::Ne, "shift_right_arithmetic"), (Direction::Eq, "select")] {
+        let plan = check([(I32, &[100])], |b, [x]| {
+            let constant = |n: i32| b.scalar(I32, n);
+            let differs = b.compare(direction, b.unary(Unary::Sign, x)?, constant(1))?;
+            let is_inexact = b.ne(b.binary(Binary::Rem, x, constant(2))?, constant(0))?;
+            let quotient = b.div(x, constant(2))?;
+            Ok([b.select(b.and(differs, is_inexact)?, b.sub(quotient, constant(1))?, quotient)?])
+        });
+        assert_eq!(ops(&plan.steps), [op]);
+    }
+}

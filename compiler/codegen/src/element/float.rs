@@ -51,7 +51,7 @@ pub fn binary(b: &Builder, op: Binary, dtype: DType, x: Value, y: Value) -> Valu
         Binary::Add => b.add(x, y),
         Binary::Sub => b.sub(x, y),
         Binary::Mul => b.mul(x, y),
-        Binary::Div => b.div(x, y),
+        Binary::Div => math::quotient(b, x, y),
         Binary::Max => return maximum(b, x, y),
         Binary::Min => return minimum(b, x, y),
         Binary::Rem => math::remainder(b, rounded(b, dtype, x), rounded(b, dtype, y)),

@@ -8,12 +8,14 @@
 mod exponential;
 mod logarithm;
 mod power;
+mod quotient;
 mod remainder;
 mod trigonometry;
 
 pub use exponential::{erf, exp, exp2, expm1, logistic, tanh};
 pub use logarithm::{log, log1p, log2};
 pub use power::{cbrt, pow, rsqrt};
+pub use quotient::quotient;
 pub use remainder::remainder;
 pub use trigonometry::{atan2, cos, sin, tan};
 

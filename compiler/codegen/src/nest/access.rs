@@ -6,7 +6,7 @@ use xlift_passes::nest::{Expr, ExprId, Index, Schedule, Store};
 
 use super::{Emitter, Lanes};
 use crate::element;
-use crate::kir::{Elem, Mem, Value};
+use crate::kir::{Builder, Elem, Mem, Value};
 
 type Terms = Vec<(ExprId, i64)>;
 
@@ -121,6 +121,10 @@ impl Emitter<'_> {
             return element::gather(b, dtype, base, offsets);
         };
         let first = self.address(pointer, index, dtype);
+        let is_whole = count == lanes && self.narrow().is_none() && pointer < self.body.inputs;
+        if let Some(bits) = is_whole.then(|| spread_out(b, first, dtype, stride, lanes)).flatten() {
+            return element::decode(b, dtype, bits);
+        }
         let at = |elements: i64| b.add(first, elements * size);
         let loaded = match stride {
             1 => raw(first, lanes, count),
@@ -190,4 +194,19 @@ impl Emitter<'_> {
             }
         }
     }
+}
+
+/// The bits of short elements that are `stride` apart, if a load of 16 bytes holds those of four lanes.
+fn spread_out(b: &Builder, first: Value, dtype: DType, stride: i64, lanes: usize) -> Option<Value> {
+    const WINDOW: usize = 16;
+    let size = dtype.bytes();
+    let step = usize::try_from(stride).ok().filter(|&stride| stride > 1 && stride < WINDOW)? * size;
+    let last = ((lanes - 1) * step + size).checked_sub(WINDOW).filter(|_| 3 * step + size <= WINDOW)?;
+    let four = |lane: usize| {
+        let start = last.min(lane * step);
+        let window = b.bitcast(b.load(Mem::new(Elem::I32.x(4)).invariant(), b.add(first, start)), Elem::I8);
+        let byte = |k: usize| if k % 4 < size { (lane + k / 4) * step + k % 4 - start } else { WINDOW };
+        b.bitcast(b.shuffle_by(window, b.constant(window.ty(), 0), WINDOW, byte), Elem::I32)
+    };
+    (0..lanes).step_by(4).map(four).tree_reduce(|low, high| b.concat(low, high))
 }

@@ -6,19 +6,18 @@ use super::{Simplifier, replace};
 
 pub(super) fn identities(s: &mut Simplifier, op: &Op, operands: &[Value]) -> Result<Option<Values>> {
     let Op::Map(op) = *op else { return Ok(None) };
-    let splat = |s: &Simplifier, x| s.uniform(x).and_then(|scalar| s.as_constant(scalar));
     let same = match (op, operands) {
         (Scalar::Convert(to) | Scalar::Bitcast(to), &[x]) if s.b.dtype(x) == to => x,
         (Scalar::Compare { direction: Direction::Ne, .. }, &[x, _]) if s.b.dtype(x) == DType::Bool => {
             s.op(Op::Map(Scalar::Binary(Binary::Xor)), operands)?
         }
         (Scalar::Select, &[_, x, y]) if x == y => x,
-        (Scalar::Select, &[condition, x, y]) => match splat(s, condition) {
+        (Scalar::Select, &[condition, x, y]) => match s.as_splat(condition) {
             Some(condition) if condition.bits(0) != 0 => x,
             Some(_) => y,
             None => return Ok(None),
         },
-        (Scalar::Binary(op), &[x, y]) => match (splat(s, x), splat(s, y)) {
+        (Scalar::Binary(op), &[x, y]) => match (s.as_splat(x), s.as_splat(y)) {
             (_, Some(right)) if leaves_left(op, &right) => x,
             (Some(left), _) if op.identity(left.dtype()).is_some() && leaves_left(op, &left) => y,
             (_, Some(right)) => return cheaper(s, op, x, &right),

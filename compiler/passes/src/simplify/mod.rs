@@ -6,6 +6,7 @@
 
 mod arithmetic;
 mod control;
+mod floors;
 mod indexing;
 mod reductions;
 mod regions;
@@ -31,6 +32,7 @@ const RULES: &[Rule] = &[
     arithmetic::identities,
     arithmetic::narrow_iota,
     arithmetic::before_broadcast,
+    floors::by_power_of_two,
     shapes::views,
     shapes::lay_out_for_reuse,
     shapes::pads_and_joins,
@@ -193,6 +195,11 @@ impl<'a> Simplifier<'a> {
         self.inspect(self.uniform(x).unwrap_or(x), |op, _| {
             if let Op::Constant(t) = op { Some(t.clone()) } else { None }
         })
+    }
+
+    /// The scalar constant that `x` is, or is a broadcast of.
+    fn as_splat(&self, x: Value) -> Option<Tensor> {
+        self.as_constant(self.uniform(x)?)
     }
 
     /// The value of a small tensor that is known.

@@ -49,7 +49,8 @@ impl Legal<'_> {
                 self.look_up(words, &bytes.iter().map(|&(of, at)| (of == feeder).then_some(at)).collect_vec())
             };
             let feeders = bytes.iter().map(|&(feeder, _)| feeder).unique();
-            feeders.map(from).reduce(|x, y| b.or(x, y)).expect("a block has bytes")
+            let feeders = feeders.filter(|&(source, _)| b.as_bits(source) != Some(0));
+            feeders.map(from).fold(b.constant(Elem::I32.x(4), 0), |x, y| b.or(x, y))
         });
         b.bitcast(blocks.reduce(|low, high| b.concat(low, high)).expect("a register has blocks"), elem)
     }

@@ -53,6 +53,17 @@ fn binary_ops_with_a_constant() {
 }
 
 #[test]
+fn division_of_whole_numbers_by_a_constant() {
+    let args = [Tensor::from_fn(Type::new(DType::I32, &[2000]), |i| noise(i) as i32 >> (i % 32))];
+    let divisors = [255.0, 3.0, 0.1, -7.0, 1.0 - f64::from(f32::EPSILON) / 2.0, 1e-30, 1e38, 0.0];
+    let func = func_of(&args, |b, x| {
+        let divide = |(dtype, divisor)| b.div(b.convert(x[0], dtype)?, b.scalar(dtype, divisor));
+        iproduct!([DType::F32, DType::F64], divisors).map(divide).collect()
+    });
+    compare(&func, &args);
+}
+
+#[test]
 fn division_of_64_bit_integers_that_fit_a_float() {
     let [x, y] = [0, 1].map(|side| {
         Tensor::from_fn(Type::new(DType::I64, &[999]), |i| {
