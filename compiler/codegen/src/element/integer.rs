@@ -72,6 +72,12 @@ pub fn binary(b: &Builder, op: Binary, dtype: DType, x: Value, y: Value) -> Valu
     wrap(b, dtype, unwrapped)
 }
 
+/// The product of `I32`s that fit 16 bits, which x86 vectors find twice as fast as any other.
+pub fn short_product(b: &Builder, x: Value, y: Value) -> Value {
+    let (x, y) = if x.lanes() < y.lanes() { (y, x) } else { (x, y) };
+    if x.ty().is_vector() { b.dot_pairs(x, b.and(y, 0xffff)) } else { b.mul(x, y) }
+}
+
 /// Vectors have no 64-bit product, so one by a constant of two bits is cheaper as shifts.
 fn multiply(b: &Builder, x: Value, y: Value) -> Value {
     let (x, y) = if b.as_int(x).is_some() { (y, x) } else { (x, y) };

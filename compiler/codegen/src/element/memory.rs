@@ -1,5 +1,6 @@
 //! Moves elements between their forms in memory and in registers.
 
+use itertools::Itertools;
 use xlift_hlo::{Binary, DType, Kind, Number};
 
 use super::{integer, narrow_float};
@@ -52,14 +53,33 @@ pub fn gather(b: &Builder, dtype: DType, base: Value, byte_offsets: Value) -> Va
     loaded(b, dtype, b.gather(mem(dtype, byte_offsets.lanes()), base, byte_offsets))
 }
 
-/// Stores the first `count` lanes, which for narrow lanes must be all of them.
+/// Stores the first `count` lanes.
 pub fn store(b: &Builder, dtype: DType, address: Value, value: Value, count: usize) {
-    let raw = if is_native(dtype) { integer::low_bits(b, dtype, value) } else { encode(b, dtype, value) };
-    if !raw.elem().is_narrow() {
-        return b.store_as(mem(dtype, value.lanes()).count(count), address, raw);
+    store_interleaved(b, dtype, address, &[value], count);
+}
+
+/// Stores the first lane of each vector, then the second and so on, `count` times. Narrow lanes are stored whole.
+pub fn store_interleaved(b: &Builder, dtype: DType, address: Value, vectors: &[Value], count: usize) {
+    let raw =
+        |&x: &Value| if is_native(dtype) { integer::low_bits(b, dtype, x) } else { encode(b, dtype, x) };
+    let (mut vectors, ty, size) = (vectors.iter().map(raw).collect_vec(), vectors[0].ty(), dtype.bytes());
+    let (ways, lanes) = (vectors.len(), ty.lanes());
+    let is_whole = count == lanes && lanes * size >= 16 && ty.bytes() / size <= Ty::MAX_LANES;
+    if ty.elem.is_narrow() || (size < 4 && ways > 1 && is_whole) {
+        // Short elements are picked straight from the low bytes of their lanes.
+        vectors.iter_mut().for_each(|vector| *vector = b.bitcast(*vector, Elem::int_of(size)));
+        for (k, vector) in b.interleave(&vectors, ty.elem.bytes() / size).into_iter().enumerate() {
+            b.store(b.add(address, k * lanes * size), b.bitcast(vector, Elem::I32));
+        }
+        return;
     }
-    let (pieces, step) = (b.bitcast(raw, Elem::int_of(dtype.bytes())), raw.elem().bytes() / dtype.bytes());
-    b.store(address, b.bitcast(b.shuffle_by(pieces, pieces, count, |lane| lane * step), Elem::I32));
+    for (start, vector) in (0..count * ways).step_by(lanes).zip(b.interleave(&vectors, 1)) {
+        b.store_as(
+            mem(dtype, lanes).count(lanes.min(count * ways - start)),
+            b.add(address, start * size),
+            vector,
+        );
+    }
 }
 
 /// The access that reads elements, for [`loaded`] to finish.

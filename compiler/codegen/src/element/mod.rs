@@ -20,8 +20,10 @@ mod narrow_float;
 mod region;
 
 pub use convert::convert;
+pub use integer::short_product;
 pub use memory::{
     constant, decode, encode, gather, identity, load, load_narrow, loaded, mem, register, storage, store,
+    store_interleaved,
 };
 pub use region::{apply_func, reduce_lanes};
 

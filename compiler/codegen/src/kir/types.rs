@@ -83,8 +83,10 @@ impl Ty {
     pub const F32: Self = Self::new(Elem::F32, 1);
     pub const F64: Self = Self::new(Elem::F64, 1);
 
+    pub const MAX_LANES: usize = 128;
+
     pub const fn new(elem: Elem, lanes: usize) -> Self {
-        assert!(lanes.is_power_of_two() && lanes <= 128, "a lane count is a small power of two");
+        assert!(lanes.is_power_of_two() && lanes <= Self::MAX_LANES, "a lane count is a small power of two");
         Self { elem, lanes: lanes as u8 }
     }
 

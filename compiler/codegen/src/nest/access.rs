@@ -172,26 +172,19 @@ impl Emitter<'_> {
         let (b, Store { pointer, address, value }) = (self.b, &stores[0]);
         let dtype = self.exprs.dtype(*value);
         let first = self.address(*pointer, address, dtype);
-        let put = |place: i64, value, count| {
-            element::store(b, dtype, b.add(first, place * dtype.bytes() as i64), value, count)
+        let put = |place: i64, value| {
+            element::store(b, dtype, b.add(first, place * dtype.bytes() as i64), value, 1)
         };
         let Some(Lanes { var, lanes, count }) = self.lanes.get() else {
-            return (0..).zip(values).for_each(|(place, &value)| put(place, value, 1));
+            return (0..).zip(values).for_each(|(place, &value)| put(place, value));
         };
-        let (stride, ways) = (address.coefficient(var), values.len());
-        if stride == ways as i64 {
-            let vectors = b.interleave(&values.iter().map(|&value| self.widen(value, lanes)).collect_vec());
-            for (start, vector) in (0..count * ways).step_by(lanes).zip(vectors) {
-                put(start as i64, vector, lanes.min(count * ways - start));
-            }
-        } else {
-            for (lane, (way, &value)) in (0..count).cartesian_product((0..).zip(values)) {
-                put(
-                    lane as i64 * stride + way,
-                    if value.lanes() > 1 { b.extract(value, lane) } else { value },
-                    1,
-                );
-            }
+        let (stride, vectors) =
+            (address.coefficient(var), values.iter().map(|&value| self.widen(value, lanes)));
+        if stride == values.len() as i64 {
+            return element::store_interleaved(b, dtype, first, &vectors.collect_vec(), count);
+        }
+        for (lane, (way, vector)) in (0..count).cartesian_product((0..).zip(vectors)) {
+            put(lane as i64 * stride + way, b.extract(vector, lane));
         }
     }
 }

@@ -173,7 +173,25 @@ impl Emitter<'_> {
             }
         }
         let values: SmallVec<[Value; 3]> = operands.iter().map(|&operand| self.value(operand)).collect();
-        element::apply(self.b, op, &dtypes, &values)
+        match (op, &values[..]) {
+            (Scalar::Binary(Binary::Mul), &[x, y])
+                if dtypes[0] == DType::I32 && operands.iter().all(|&id| self.is_short(id)) =>
+            {
+                element::short_product(self.b, x, y)
+            }
+            _ => element::apply(self.b, op, &dtypes, &values),
+        }
+    }
+
+    /// Whether an `I32` is sure to fit an `I16`.
+    fn is_short(&self, id: ExprId) -> bool {
+        match &self.exprs[id] {
+            &Expr::Const(bits) => i16::try_from(bits as i32).is_ok(),
+            Expr::Apply(Scalar::Convert(_), from) => {
+                matches!(self.exprs.dtype(from[0]), DType::I8 | DType::U8 | DType::I16)
+            }
+            _ => false,
+        }
     }
 
     /// The factors of a product that has only one use.

@@ -216,6 +216,11 @@ impl<'a> Costs<'a> {
         } else {
             self.register_lanes(var)
         };
-        (unit * registers).min(exprs.extent(var).next_power_of_two()).max(4)
+        // Short elements are interleaved a block of 16 bytes at a time.
+        let block = self.body.stores.iter().map(|store| 16 / exprs.dtype(store.value).bytes()).max();
+        (unit * registers)
+            .max(block.filter(|_| self.body.ways() > 1).unwrap_or(1))
+            .min(exprs.extent(var).next_power_of_two())
+            .max(4)
     }
 }

@@ -157,7 +157,7 @@ pub(super) fn pads_and_joins(s: &mut Simplifier, op: &Op, operands: &[Value]) ->
     }
 }
 
-/// A loop over elements with gaps between them cannot be vectorized, but one over each element and the gap after it
+/// A loop over elements with gaps between them cannot be vectorized, but one over each element and the gap around it
 /// can. So gaps in the last dimension become a dimension of their own, and the edges are put right afterwards.
 pub(super) fn spread_out_rows(s: &mut Simplifier, op: &Op, operands: &[Value]) -> Result<Option<Values>> {
     const LONG: usize = 32;
@@ -170,9 +170,11 @@ pub(super) fn spread_out_rows(s: &mut Simplifier, op: &Op, operands: &[Value]) -
     };
     s.expand(operands, |b, args| {
         let (last, mut edges) = (dims.len() - 1, padding.to_vec());
-        edges[last] = PadDim { low, high: high - gap as i64, interior: 0 };
+        let before = low.rem_euclid(gap as i64 + 1);
+        let after = gap as i64 - before;
+        edges[last] = PadDim { low: low - before, high: high - after, interior: 0 };
         let spaced =
-            b.pad_dim(b.reshape(args[0], &[&dims[..], &[1]].concat())?, args[1], last + 1, 0, gap as i64)?;
+            b.pad_dim(b.reshape(args[0], &[&dims[..], &[1]].concat())?, args[1], last + 1, before, after)?;
         let spaced = b.reshape(spaced, &[&dims[..last], &[length * (gap + 1)]].concat())?;
         let is_whole = edges[last] == PadDim::default();
         Ok([b.pad(if is_whole { spaced } else { b.op(Op::Barrier, &[spaced])? }, args[1], edges)?])

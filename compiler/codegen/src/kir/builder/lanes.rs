@@ -81,9 +81,10 @@ impl Builder {
         self.pure(Op::Shuffle(self.list(&pattern)), sources[0].ty().with_lanes(picks.len()), &sources)
     }
 
-    /// The first lane of each vector, then the second of each and so on, in as many vectors.
-    pub fn interleave(&self, vectors: &[Value]) -> Vec<Value> {
-        if vectors.len() == 1 {
+    /// The first lane of each vector, then the second of each and so on, in as many vectors. Only every `step`th
+    /// lane counts.
+    pub fn interleave(&self, vectors: &[Value], step: usize) -> Vec<Value> {
+        if vectors.len() == 1 && step == 1 {
             return vectors.to_vec();
         }
         // Lanes that were only picked apart come straight from where they were.
@@ -97,8 +98,9 @@ impl Builder {
                 _ => (vector, lane),
             }
         };
-        let picks = (0..vectors[0].lanes()).cartesian_product(vectors).map(origin).collect_vec();
-        picks.chunks(vectors[0].lanes()).map(|picks| self.pick(picks)).collect()
+        let picks =
+            (0..vectors[0].lanes()).step_by(step).cartesian_product(vectors).map(origin).collect_vec();
+        picks.chunks(vectors[0].lanes() / step).map(|picks| self.pick(picks)).collect()
     }
 
     /// `lanes` consecutive lanes.

@@ -53,7 +53,7 @@ fn vectors_interleave_and_come_apart_again() {
         let (n, last) = (ty.lanes(), ways - 1);
         let types = (&vec![ty; ways][..], ty);
         let together = |x: &[Vec<u64>], i: usize| Some(x[(last * n + i) % ways][(last * n + i) / ways]);
-        check_any("interleave", types, |b, x| b.interleave(x)[last], together);
+        check_any("interleave", types, |b, x| b.interleave(x, 1)[last], together);
         let second = (0..n).map(|lane| ((lane * ways + 1) / n, (lane * ways + 1) % n)).collect_vec();
         let picks = |x: &[Value]| second.iter().map(|&(source, lane)| (x[source], lane)).collect_vec();
         check_any("pick", types, |b, x| b.pick(&picks(x)), |x, i| Some(x[second[i].0][second[i].1]));
