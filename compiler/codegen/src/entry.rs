@@ -10,7 +10,7 @@ use xlift_hlo::{Result, Tensor, ensure};
 use xlift_passes::plan::Plan;
 
 use crate::Export;
-use crate::driver::{self, Header, slot_offset};
+use crate::driver::{self, Header, slot_offset, word};
 use crate::kir::{Builder, FuncId, Ty, Unit, Value};
 
 /// A status of `NAME_run` that does not depend on the program.
@@ -221,10 +221,6 @@ impl Entry<'_> {
     fn table(&self, b: &Builder, words: impl Iterator<Item = usize>) -> Value {
         b.address(self.unit.data(&words.flat_map(|word| (word as u64).to_le_bytes()).collect_vec()))
     }
-}
-
-fn word(b: &Builder, address: Value, offset: usize) -> Value {
-    b.load(Ty::I64, b.add(address, offset))
 }
 
 fn refuse_if(b: &Builder, condition: Value, refusal: &Refusal) {

@@ -33,6 +33,27 @@ fn a_short_last_dimension_is_interleaved() {
         check(&x, |b, x| b.pad_dim(x, b.scalar(dtype, 9), 1, 1, -1));
         check(&x, |b, x| b.max(x, b.broadcast(b.reduce(Binary::Min, x, &[1])?, &[ROWS, ways], &[0])?));
         check(&x, |b, x| b.reduce(Binary::Max, x, &[0]));
+        check(&x, |b, x| {
+            let product =
+                b.mul(b.convert(b.convert(x, DType::I8)?, DType::I32)?, b.scalar(DType::I32, -3))?;
+            b.reverse(b.convert(product, dtype)?, &[1])
+        });
+    }
+}
+
+#[test]
+fn long_columns_of_short_rows_are_reduced_abreast() {
+    for dims in [&[5003, 3][..], &[4096, 2], &[3, 700, 5]] {
+        check(&counting(DType::I16, dims), |b, x| {
+            b.reduce(Binary::Add, x, &Vec::from_iter(0..dims.len() - 1))
+        });
+    }
+}
+
+#[test]
+fn short_elements_are_transposed_several_to_a_lane() {
+    for (dtype, dims) in iproduct!([DType::Bool, DType::I8, DType::F16], [[40, 37], [9, 33], [33, 9]]) {
+        check(&counting(dtype, &dims), |b, x| b.transpose(x, &[1, 0]));
     }
 }
 

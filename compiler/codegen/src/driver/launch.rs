@@ -157,11 +157,11 @@ struct Share {
 impl Share {
     fn of_task(b: &Builder, params: &[Value], plan: &Plan, units: usize, tile: usize) -> Self {
         let (job, begin, end, worker) = (params[0], params[1], params[2], params[3]);
-        let frame = word(b, job, 0);
-        let scratch = b.index(word(b, frame, offset_of!(Header, scratch)), worker, plan.scratch_bytes);
+        let frame = fixed_word(b, job, 0);
+        let scratch = b.index(fixed_word(b, frame, offset_of!(Header, scratch)), worker, plan.scratch_bytes);
         Self {
             frame,
-            table: word(b, job, size_of::<usize>()),
+            table: fixed_word(b, job, size_of::<usize>()),
             lo: b.mul(begin, tile),
             hi: b.min(b.mul(end, tile), units),
             scratch,
@@ -169,7 +169,8 @@ impl Share {
     }
 }
 
-fn word(b: &Builder, address: Value, offset: usize) -> Value {
+/// A word that nothing writes while a kernel runs.
+fn fixed_word(b: &Builder, address: Value, offset: usize) -> Value {
     b.load(Mem::new(Ty::I64).invariant(), b.add(address, offset))
 }
 
@@ -189,7 +190,7 @@ fn function(plan: &Plan, unit: &Unit, signature: &Signature) -> FuncId {
                 table,
                 lo: b.i64(0),
                 hi: b.i64(units),
-                scratch: word(b, frame, offset_of!(Header, scratch)),
+                scratch: fixed_word(b, frame, offset_of!(Header, scratch)),
             },
             Convention::Task { tile } => Share::of_task(b, params, plan, units, tile),
             Convention::Tile(_) => Share { frame, table, lo: params[2], hi: params[3], scratch: params[4] },
@@ -198,9 +199,9 @@ fn function(plan: &Plan, unit: &Unit, signature: &Signature) -> FuncId {
             let base = match &signature.convention {
                 // The kernel counts rows from the start of the tensor, where no tile is.
                 Convention::Tile(row_bytes) if let Some(row) = row_bytes[k] => b.sub(scratch, b.mul(lo, row)),
-                _ => word(b, b.add(frame, word(b, table, k * ENTRY_BYTES)), 0),
+                _ => fixed_word(b, b.add(frame, fixed_word(b, table, k * ENTRY_BYTES)), 0),
             };
-            b.add(base, word(b, table, k * ENTRY_BYTES + size_of::<usize>()))
+            b.add(base, fixed_word(b, table, k * ENTRY_BYTES + size_of::<usize>()))
         };
         let call = KernelCall { pointers: (0..signature.operands).map(pointer).collect(), lo, hi, scratch };
         match kernel {

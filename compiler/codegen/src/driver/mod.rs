@@ -42,6 +42,11 @@ pub fn slot_offset(slot: Slot) -> usize {
     size_of::<Header>() + slot * size_of::<usize>()
 }
 
+/// The 64 bits at an offset from an address.
+pub(crate) fn word(b: &Builder, address: Value, offset: usize) -> Value {
+    b.load(Ty::I64, b.add(address, offset))
+}
+
 pub fn emit(plan: &Plan, unit: &Unit) -> FuncId {
     Driver::new(plan, unit, false).main()
 }
@@ -70,7 +75,7 @@ struct Frame<'a> {
 
 impl Frame<'_> {
     fn word(&self, offset: usize) -> Value {
-        self.b.load(Ty::I64, self.b.add(self.address, offset))
+        word(self.b, self.address, offset)
     }
 
     fn set(&self, slot: Slot, pointer: Value) {
