@@ -12,8 +12,8 @@ use crate::{Attrs, Graph, Node, NodeId, Output};
 /// How deeply calls, loops and branches may nest.
 pub const MAX_NESTING: usize = 50;
 
-/// How many nodes a graph may have once its calls are expanded.
-pub(crate) const MAX_NODES: usize = 2_000_000;
+/// How many tensors a graph may have once its calls are expanded.
+pub(crate) const MAX_TENSORS: usize = 2_000_000;
 
 /// The first `params` nodes stand for the arguments. Every other node follows its inputs, but for the back
 /// edge of a v1 loop, and is needed by a result or a target.
@@ -102,11 +102,22 @@ pub(crate) fn needed_in_order(
         }
     }
     let needed = needed.into_iter().sorted_unstable().collect_vec();
+    check_size(graph, &needed)?;
     let number = |id: NodeId| needed.partition_point(|&other| other < id);
     let edges = edges.into_iter().map(|(from, to)| (number(from), number(to))).collect_vec();
     let cycle =
         |i: usize| graph.nodes[needed[i]].blame(Error::new("the graph has a cycle that leads to this node"));
     Ok(topological_order(needed.len(), &edges).map_err(cycle)?.into_iter().map(|i| needed[i]).collect())
+}
+
+/// One attribute can give a node any number of results, so they are counted before they are listed.
+pub(crate) fn check_size(graph: &Graph, nodes: &[NodeId]) -> Result<()> {
+    check_count(nodes.iter().map(|&id| graph.nodes[id].result_count()).sum())
+}
+
+pub(crate) fn check_count(tensors: usize) -> Result<()> {
+    ensure!(tensors < MAX_TENSORS, "the graph has over {MAX_TENSORS} tensors once its calls are expanded");
+    Ok(())
 }
 
 /// Orders `0..count` so that every edge points forward, taking the lowest ready number first. Fails with

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 use xlift_hlo::{Result, ensure};
 
-use crate::function::MAX_NODES;
+use crate::function::check_count;
 use crate::{Attr, Attrs, Function, Graph, Library, MAX_NESTING, Node, NodeId, Output};
 
 impl Function {
@@ -32,8 +32,7 @@ pub(crate) fn inline_calls(graph: &mut Graph, library: &Library, mut roots: Vec<
         if graph.nodes[id].is_call() && !library.must_compile(&graph.nodes[id]) {
             let depth = depths[id] + 1;
             let expanded = expanded_size(library, &graph.nodes[id], depth - 1, &mut sizes).and_then(|size| {
-                let fits = graph.nodes.len().saturating_add(size) <= MAX_NODES;
-                ensure!(fits, "the graph has over {MAX_NODES} nodes once its calls are expanded");
+                check_count(graph.nodes.len().saturating_add(size))?;
                 expand(graph, id, library, has_frames)
             });
             expanded.map_err(|error| graph.nodes[id].blame(error))?;

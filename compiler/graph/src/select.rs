@@ -7,11 +7,11 @@ use itertools::Itertools;
 use rustc_hash::FxHashSet;
 use xlift_hlo::{DType, Error, Result, Type, bail, ensure};
 
-use crate::function::{needed_in_order, positions};
+use crate::function::{check_size, needed_in_order, positions};
 use crate::graph::Names;
 use crate::inline::inline_calls;
 use crate::support::check_support;
-use crate::{Binding, DataType, Function, Graph, Model, Output, Shape, Signature, ops};
+use crate::{Binding, DataType, Function, Graph, Model, NodeId, Output, Shape, Signature, ops};
 
 /// What to compute. A tensor is named by a signature's name for it, or as `node` or `node:0`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -69,23 +69,30 @@ pub struct Selection {
 impl Model {
     pub fn select(&self, request: &Request) -> Result<Selection> {
         let signature = self.signature(request)?;
-        let defaults = || match signature {
-            Some(signature) => signature.outputs.keys().cloned().collect(),
-            None => unconsumed(&self.graph),
+        let ends = if signature.is_none() { unconsumed(&self.graph) } else { Vec::new() };
+        let usual = match signature {
+            Some(signature) => signature.outputs.keys().cloned().collect_vec(),
+            None => ends.iter().map(|&id| self.graph.nodes[id].name.to_string()).collect(),
         };
-        let fetches = if request.fetches.is_empty() { defaults() } else { request.fetches.clone() };
+        let fetches = match signature {
+            _ if !request.fetches.is_empty() => request.fetches.clone(),
+            Some(_) => usual.clone(),
+            None => result_names(&self.graph, &ends)?,
+        };
 
-        // A name may be that of a node inside a call, which exists once the default outputs are expanded.
+        // A name may be that of a node inside a call, which exists once the usual outputs are expanded.
         let mut graph = self.graph.clone();
         let outer = Finder { names: graph.names(), signature };
-        let roots = fetches.iter().cloned().chain(defaults()).filter_map(|name| outer.output(&name));
+        let ys = request.gradients.iter().flat_map(|pair| halves(pair).map(|(y, _)| y));
+        let roots =
+            fetches.iter().chain(&usual).map(String::as_str).chain(ys).filter_map(|name| outer.output(name));
         inline_calls(&mut graph, &self.library, roots.map(|root| root.node).collect())?;
         let finder = Finder { names: graph.names(), signature };
 
         let (mut results, mut outputs, mut targets) = (Vec::new(), Vec::new(), Vec::new());
         for name in fetches {
-            let output = finder.output(&name).ok_or_else(|| unknown("fetch", &name, &defaults()))?;
-            if ops::result_count(&graph.nodes[output.node]) == 0 {
+            let output = finder.output(&name).ok_or_else(|| unknown("fetch", &name, &usual))?;
+            if graph.nodes[output.node].result_count() == 0 {
                 targets.push(output.node);
             } else {
                 results.push(output);
@@ -132,17 +139,26 @@ fn unknown(verb: &str, name: &str, usual: &[String]) -> Error {
     if usual.is_empty() { error } else { error.help(format!("try {}", usual.iter().take(20).join(", "))) }
 }
 
-/// The results of the nodes that nothing consumes, in name order. If there are none, the nodes that only
-/// have effects.
-fn unconsumed(graph: &Graph) -> Vec<String> {
+fn unconsumed(graph: &Graph) -> Vec<NodeId> {
     let users = graph.users();
-    let ends = || (0..users.len()).filter(|&id| users[id].is_empty() && !graph.nodes[id].is_placeholder());
-    let results = |node| (0..ops::result_count(&graph.nodes[node])).map(move |index| Output { node, index });
-    let mut outputs = ends().flat_map(results).collect_vec();
+    (0..users.len()).filter(|&id| users[id].is_empty() && !graph.nodes[id].is_placeholder()).collect()
+}
+
+/// The results of some nodes, in name order. If there are none, the nodes themselves, to run for their effects.
+fn result_names(graph: &Graph, nodes: &[NodeId]) -> Result<Vec<String>> {
+    check_size(graph, nodes)?;
+    let results =
+        |&node: &NodeId| (0..graph.nodes[node].result_count()).map(move |index| Output { node, index });
+    let mut outputs = nodes.iter().flat_map(results).collect_vec();
     if outputs.is_empty() {
-        outputs.extend(ends().map(Output::first));
+        outputs.extend(nodes.iter().copied().map(Output::first));
     }
-    outputs.into_iter().map(|output| graph.name(output)).sorted().collect()
+    Ok(outputs.into_iter().map(|output| graph.name(output)).sorted().collect())
+}
+
+/// Each way to read `Y:X`. A tensor's name may hold a colon too.
+fn halves(pair: &str) -> impl Iterator<Item = (&str, &str)> {
+    pair.match_indices(':').map(|(i, _)| (&pair[..i], &pair[i + 1..]))
 }
 
 /// Finds tensors by a signature's names first, and then by the graph's.
@@ -168,9 +184,8 @@ impl Finder<'_> {
     /// Adds the nodes for each `Y:X`. The gradients of one `Y` share them.
     fn gradients(&self, graph: &mut Graph, pairs: &[String]) -> Result<Vec<(String, Output)>> {
         let split = |pair: &String| {
-            let halves = pair.match_indices(':').map(|(i, _)| (&pair[..i], &pair[i + 1..]));
-            let mut found =
-                halves.filter_map(|(y, x)| Some((format!("d{y}/d{x}"), self.output(y)?, self.input(x)?)));
+            let mut found = halves(pair)
+                .filter_map(|(y, x)| Some((format!("d{y}/d{x}"), self.output(y)?, self.input(x)?)));
             found.next().ok_or_else(|| {
                 Error::new(format!("cannot take the gradient `{pair}`: it does not name two tensors"))
                     .help("write Y:X for the gradient of Y with respect to X")
@@ -191,7 +206,7 @@ impl Finder<'_> {
         graph: &Graph,
         feeds: &[String],
         results: &[Output],
-        targets: &[usize],
+        targets: &[NodeId],
     ) -> Result<BTreeMap<String, Output>> {
         let keys = || self.signature.iter().flat_map(|signature| signature.inputs.keys());
         let usual = || match self.signature {

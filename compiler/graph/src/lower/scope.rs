@@ -11,7 +11,7 @@ use xlift_hlo::{
 };
 
 use super::{Call, Environment, Source};
-use crate::function::MAX_NODES;
+use crate::function::check_count;
 use crate::schedule::CONTROL;
 use crate::{Datum, Function, Graph, MAX_NESTING, Node, NodeId, Output, ops};
 
@@ -265,10 +265,7 @@ impl<'a> Scope<'a> {
         self.set_origin(&node.origin());
         let lower = || {
             self.shared.work.update(|work| work + node.result_count().max(1));
-            ensure!(
-                self.shared.work.get() < MAX_NODES,
-                "the graph has over {MAX_NODES} tensors once its calls are expanded"
-            );
+            check_count(self.shared.work.get())?;
             let Some(op) = ops::find(node.kind()) else { bail!("the op {} is not supported", node.op) };
             let mut results = op.lower(&Call { scope: self, node, inputs })?;
             if let Some(bytes) = node.attrs.get("_XlaSharding").filter(|_| &*node.op != "XlaSharding") {

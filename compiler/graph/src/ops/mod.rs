@@ -197,7 +197,7 @@ pub(crate) fn result_count(node: &Node) -> usize {
         Named(names) => names.split_whitespace().count(),
         Counted(attr) => match node.attrs.get::<&Attr>(attr) {
             Some(Attr::List(items)) => items.len(),
-            _ => node.attrs.get::<usize>(attr).unwrap_or(1).min(crate::function::MAX_NODES),
+            _ => node.attrs.get::<usize>(attr).unwrap_or(1),
         },
         OnePerInput => node.inputs.len(),
     }

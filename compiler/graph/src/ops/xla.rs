@@ -11,7 +11,7 @@ use super::padding::split_evenly;
 use super::shape::elements;
 use super::{Counted, Named, OnePerInput, OpDef, many, one};
 use crate::format::proto;
-use crate::function::MAX_NODES;
+use crate::function::MAX_TENSORS;
 use crate::lower::Call;
 
 pub(super) const OPS: &[OpDef] = &[
@@ -124,7 +124,7 @@ fn grid(c: &Call<'_>, attr: &str, x: Value) -> Result<Vec<usize>> {
     let counts = c.attr::<Vec<usize>>(attr)?;
     let parts = counts.iter().fold(1_usize, |parts, &count| parts.saturating_mul(count));
     ensure!(
-        counts.len() == c.rank(x) && (1..MAX_NODES).contains(&parts),
+        counts.len() == c.rank(x) && (1..MAX_TENSORS).contains(&parts),
         "{attr} {counts:?} does not suit {}",
         c.ty(x)
     );

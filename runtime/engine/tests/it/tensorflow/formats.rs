@@ -263,7 +263,7 @@ fn what_would_outgrow_its_graph_is_refused() {
     };
     let (y, library) = (call("y", "f0", "x"), (0..=40).map(function).join(""));
     let doubling = format!("node {{ name: 'x' op: 'Placeholder' }} node {y} library {{ {library} }}");
-    assert_fails(open(&doubling), &["node `y`", "over 2000000 nodes"]);
+    assert_fails(open(&doubling), &["node `y`", "over 2000000 tensors"]);
 
     let shape = "attr { key: 'shape' value { shape { dim { size: 9000000000000 } } } }";
     let (dtype, read) = ("attr { key: 'dtype' value { type: DT_INT8 } }", call("y", "ReadVariableOp", "v"));

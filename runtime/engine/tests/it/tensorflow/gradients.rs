@@ -1,5 +1,7 @@
 //! Gradients, against central differences.
 
+use xlift::graph::{Binding, Signature};
+
 use super::*;
 
 /// Checks the gradient of `y` with respect to every input, whose shapes are given in name order.
@@ -101,4 +103,14 @@ fn what_cannot_be_differentiated_is_named() {
     assert_fails(request("y:a"), &["`y`", "no gradient is defined for Cumprod"]);
     assert_fails(request("z:0:a:0"), &["`z` does not depend on `a`"]);
     assert_fails(request("z"), &["Y:X"]);
+}
+
+#[test]
+fn a_gradient_passes_through_a_call_that_no_output_needs() {
+    let mut model = model("y = PartitionedCall x f=&f; z = Neg x\nfn f a -> b; b = Square a");
+    let output = Binding { tensor: "z".into(), ..Binding::default() };
+    let signature = Signature { outputs: [("z".into(), output)].into(), ..Signature::default() };
+    model.signatures.insert("only".into(), signature);
+    let request = Request { gradients: vec!["y:x".into()], ..Request::default() };
+    assert_close(&run(&both(&model)[0].function(&request).unwrap(), "3.").unwrap(), "-3. 6.");
 }
