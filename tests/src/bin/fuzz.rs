@@ -6,7 +6,7 @@ use xlift_tests::{Recipe, check_random_program};
 
 fn main() -> ExitCode {
     let Some((recipe, seeds)) = parse(&std::env::args().skip(1).collect::<Vec<_>>()) else {
-        eprintln!("usage: fuzz small|medium|large FIRST_SEED COUNT");
+        eprintln!("usage: fuzz small|medium|large|pixels FIRST_SEED COUNT");
         return ExitCode::from(2);
     };
     let fails = |&seed: &u64| {
@@ -21,7 +21,12 @@ fn main() -> ExitCode {
 
 fn parse(args: &[String]) -> Option<(Recipe, std::ops::Range<u64>)> {
     let [size, first, count] = args else { return None };
-    let recipes = [("small", Recipe::SMALL), ("medium", Recipe::MEDIUM), ("large", Recipe::LARGE)];
+    let recipes = [
+        ("small", Recipe::SMALL),
+        ("medium", Recipe::MEDIUM),
+        ("large", Recipe::LARGE),
+        ("pixels", Recipe::PIXELS),
+    ];
     let first: u64 = first.parse().ok()?;
     Some((recipes.iter().find(|recipe| recipe.0 == size)?.1, first..first.checked_add(count.parse().ok()?)?))
 }

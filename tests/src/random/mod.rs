@@ -28,15 +28,19 @@ pub struct Recipe {
     pub steps: usize,
     /// The most elements in a tensor.
     pub elements: usize,
+    /// Whether most inputs have short elements and a short last dimension.
+    pub favours_pixels: bool,
 }
 
 impl Recipe {
     /// Odd shapes, where all is edges and vector tails.
-    pub const SMALL: Self = Self { steps: 16, elements: 400 };
+    pub const SMALL: Self = Self { steps: 16, elements: 400, favours_pixels: false };
     /// Whole vectors and register tiles.
-    pub const MEDIUM: Self = Self { steps: 10, elements: 8_000 };
+    pub const MEDIUM: Self = Self { steps: 10, elements: 8_000, ..Self::SMALL };
     /// Enough work to be blocked for caches and split over threads.
-    pub const LARGE: Self = Self { steps: 7, elements: 200_000 };
+    pub const LARGE: Self = Self { steps: 7, elements: 200_000, ..Self::SMALL };
+    /// Narrow lanes, and loads and stores that are interleaved.
+    pub const PIXELS: Self = Self { steps: 6, elements: 4_000, favours_pixels: true };
 }
 
 pub fn random_program(seed: u64, recipe: &Recipe) -> Program {
@@ -200,11 +204,18 @@ impl<'a> Generator<'a> {
 
     fn dtype(&mut self) -> DType {
         use DType::*;
+        if self.recipe.favours_pixels && self.chance(0.7) {
+            return self.choose(&[Bool, I8, U8, U8, I16, U16, BF16, C64]);
+        }
         let common = [F32, F32, F32, F32, F32, I32, I32, F64, I64, BF16, F16, I8, U8, U32, Bool];
         if self.chance(0.75) { self.choose(&common) } else { self.choose(DType::ALL) }
     }
 
     fn dims(&mut self) -> Dims {
+        if self.recipe.favours_pixels {
+            return [self.choose(&[1, 1, 3]), 16 + self.below(150), self.choose(&[1, 2, 2, 3, 3, 4, 6])][..]
+                .into();
+        }
         let rank = self.choose(&[0, 1, 1, 1, 2, 2, 2, 2, 2, 3, 3, 3, 3, 4, 4, 4, 5, 6, 8]);
         let mut room = self.recipe.elements / self.choose(&[1, 2, 4]);
         let mut dims = Dims::new();

@@ -18,6 +18,11 @@ fn large_programs_agree_with_the_evaluator() {
 }
 
 #[test]
+fn programs_on_pixels_agree_with_the_evaluator() {
+    (0..60).for_each(|seed| check_random_program(seed, &Recipe::PIXELS));
+}
+
+#[test]
 fn printed_programs_parse_back() {
     for seed in 0..120 {
         random_program(seed, &Recipe::SMALL).check(&format!("seed {seed}"), &|func, args| {
