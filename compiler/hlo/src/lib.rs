@@ -25,7 +25,7 @@ mod verify;
 pub use builder::{Builder, Values};
 pub use dtype::{DType, FloatFormat, Kind, Specials};
 pub use error::{Error, Origin, Result};
-pub use eval::{evaluate, evaluate_op, evaluate_with};
+pub use eval::{evaluate, evaluate_op, evaluate_with, evaluate_within};
 pub use expand::*;
 pub use func::{Def, Func, Module, Node, NodeId, Region, Value, ValueMap};
 pub use host::*;

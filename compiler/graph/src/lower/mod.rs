@@ -13,7 +13,7 @@ use std::cell::Cell;
 use std::sync::Arc;
 
 use itertools::Itertools;
-use xlift_hlo::{Def, Error, Func, Module, Op, Origin, Result, Tensor, Type, Value};
+use xlift_hlo::{Def, Error, Func, Module, Op, Origin, Result, Tensor, Type, Value, evaluate_within};
 
 pub(crate) use call::{Call, axis_of, broadcast_dims};
 pub(crate) use scope::{Closure, Scope};
@@ -118,6 +118,9 @@ pub(crate) fn evaluate(graph: &Graph, nodes: &[NodeId], output: Output) -> Resul
     }
 }
 
+/// How many elements an init op may read and write. The evaluator has no other guard on time or memory.
+const MAX_INITIAL_WORK: usize = 1 << 27;
+
 /// Runs a function of no arguments on the evaluator, and returns the values that it gives variables.
 pub(crate) fn evaluate_writes(
     function: &Function,
@@ -128,11 +131,12 @@ pub(crate) fn evaluate_writes(
     let arguments = |params: &[Source]| -> Result<Vec<Tensor>> {
         params.iter().map(|param| param.value(&[], &variables.view())).collect()
     };
-    let probe = |func, params: Vec<_>| Ok(xlift_hlo::evaluate(&func, &arguments(&params)?)?.remove(0));
+    let probe =
+        |func, params: Vec<_>| Ok(evaluate_within(MAX_INITIAL_WORK, &func, &arguments(&params)?)?.remove(0));
     let environment = Environment { library, variables, probe: Some(&probe) };
     let lowered = lower_with(environment, |scope| scope.call(function, Vec::new()))?;
     let args = arguments(&lowered.params)?;
-    let results = xlift_hlo::evaluate(&lowered.module.main, &args)?;
+    let results = evaluate_within(MAX_INITIAL_WORK, &lowered.module.main, &args)?;
     Ok(lowered
         .writes
         .into_iter()

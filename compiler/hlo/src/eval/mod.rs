@@ -45,8 +45,13 @@ const BRIEF: usize = 1 << 20;
 
 /// Like [`evaluate`], but fails rather than take long or much memory.
 pub(crate) fn evaluate_briefly(func: &Func, args: &[Tensor]) -> Result<Vec<Tensor>> {
+    evaluate_within(BRIEF, func, args)
+}
+
+/// Like [`evaluate`], but fails rather than read and write more than `budget` elements.
+pub fn evaluate_within(budget: usize, func: &Func, args: &[Tensor]) -> Result<Vec<Tensor>> {
     same_types("the arguments", args.iter().map(Tensor::ty), func.param_types())?;
-    Evaluator::new(BRIEF).call(func, args)
+    Evaluator::new(budget).call(func, args)
 }
 
 /// Runs one op, unless that takes long. Its operands and result types must be those of a valid node.

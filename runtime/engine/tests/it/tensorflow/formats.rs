@@ -98,6 +98,10 @@ fn the_init_op_runs_and_a_write_that_cannot_leaves_no_value() {
     }
     let unsupported = saved_model_with(nodes, &[("saver_def", by_signature), ("Square", "ReadFile")]);
     assert_fails(serve(unsupported.path()), &["`w` has no value"]);
+    let huge = r#"op: "Const" attr { key: "value" value { tensor { dtype: DT_FLOAT tensor_shape { dim { size: 1000000000000 } } } } }"#;
+    let endless =
+        saved_model_with(nodes, &[("saver_def", by_signature), (r#"op: "Square" input: "old""#, huge)]);
+    assert_fails(load(endless.path()), &["the init op `init`", "too long"]);
 }
 
 #[test]
