@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
 use xlift_hlo::{Bytes, Error, Result, Routine, Tensor, ensure};
-use xlift_library::{Descriptor, Prepared};
+use xlift_library::{Descriptor, Prepared, Task, Threads};
 use xlift_passes::plan::HostSite;
 
 use crate::crew::{Lease, parallel_for};
@@ -76,51 +76,39 @@ pub(crate) unsafe extern "C" fn call_host(host: &mut Host, site: i64, buffers: *
         }
         return 0;
     };
+    let threads = host.lease.map(|lease| |count, task: Task| share(lease, count, task));
     // SAFETY: the caller vouches for the buffers, and each routine was prepared for its site's types.
     let outcome = catch_unwind(AssertUnwindSafe(|| unsafe {
-        match &host.routines[site] {
-            Some(routine) => {
-                let batch = Batch { routine, buffers, panicked: AtomicBool::new(false) };
-                let lease = host.lease.filter(|_| is_worth_sharing(routine));
-                parallel_for(
-                    lease,
-                    run_items,
-                    (&raw const batch).cast_mut().cast(),
-                    routine.descriptor().batch,
-                );
-                ensure!(!batch.panicked.into_inner(), "{} panicked", host.sites[site].call.routine.name());
-                Ok(())
-            }
-            None => call_back(&host.sites[site], host.callbacks, buffers),
-        }
+        let Some(routine) = &host.routines[site] else {
+            return call_back(&host.sites[site], host.callbacks, buffers);
+        };
+        routine.call(buffers, threads.as_ref().map(|threads| threads as Threads));
+        Ok(())
     }));
     let outcome = outcome.unwrap_or_else(|_| Err(Error::new("a call to the host panicked")));
     host.error = outcome.err().map(|error| error.at(&host.sites[site].origin));
     host.error.is_some().into()
 }
 
-/// Whether a routine has enough work to spread its batch over threads.
-pub(crate) fn is_worth_sharing(routine: &Prepared) -> bool {
-    let descriptor = routine.descriptor();
-    descriptor.batch > 1 && descriptor.batch * descriptor.bytes[0] >= 8 << 10
-}
-
-struct Batch<'a> {
-    routine: &'a Prepared,
-    buffers: *const *mut u8,
-    panicked: AtomicBool,
-}
-
-/// # Safety
-/// `batch` must point to a [`Batch`] whose buffers suit its routine, and no one else may have these items.
-unsafe extern "C" fn run_items(batch: *mut (), begin: usize, end: usize, _worker: usize) {
-    // SAFETY: the caller vouches for the batch.
-    let batch = unsafe { &*batch.cast::<Batch>() };
-    // SAFETY: the caller vouches for the buffers, of which each item writes only its own part.
-    if catch_unwind(AssertUnwindSafe(|| unsafe { batch.routine.call_on(begin..end, batch.buffers) })).is_err()
-    {
-        batch.panicked.store(true, Ordering::Relaxed);
+/// Runs a task of the library's on a run's threads, and passes on a panic once they are all done.
+fn share(lease: &Lease, count: usize, task: Task) {
+    struct Job<'a> {
+        task: Task<'a>,
+        panicked: AtomicBool,
     }
+    /// # Safety
+    /// `job` must point to a `Job`.
+    unsafe extern "C" fn run(job: *mut (), begin: usize, end: usize, _worker: usize) {
+        // SAFETY: by this function's contract.
+        let job = unsafe { &*job.cast::<Job>() };
+        if catch_unwind(AssertUnwindSafe(|| (job.task)(begin..end))).is_err() {
+            job.panicked.store(true, Ordering::Relaxed);
+        }
+    }
+    let job = Job { task, panicked: AtomicBool::new(false) };
+    // SAFETY: the job outlives the call and its task is `Sync`. Only a run's own thread calls its host.
+    unsafe { parallel_for(Some(lease), run, (&raw const job).cast_mut().cast(), count) };
+    assert!(!job.panicked.into_inner(), "a thread of the library panicked");
 }
 
 /// # Safety

@@ -1,10 +1,6 @@
-//! The four element types, matrices of them, and memory to work in.
-
-use std::ops::{Index, IndexMut};
+//! The four element types.
 
 use bytemuck::Pod;
-use faer::MatMut;
-use faer::dyn_stack::{MemBuffer, MemStack, StackReq};
 use faer::traits::ComplexField;
 use num_complex::{Complex, Complex64, ComplexFloat};
 
@@ -15,6 +11,9 @@ pub(crate) trait Element: ComplexField + ComplexFloat + Pod + Default {
     type Pair: Element;
     /// The type of its kind in double precision.
     type Wide: Element;
+    /// The type that its Hermitian eigenvalues and singular values are found in. Each one adds much of faer to the
+    /// library, so the rare `complex<f32>` is widened.
+    type Spectral: Element;
 
     const EPSILON: f64;
 
@@ -52,6 +51,7 @@ macro_rules! elements {
             type Part = Self;
             type Pair = Complex<Self>;
             type Wide = f64;
+            type Spectral = Self;
 
             const EPSILON: f64 = <$part>::EPSILON as f64;
 
@@ -64,6 +64,7 @@ macro_rules! elements {
             type Part = $part;
             type Pair = Self;
             type Wide = Complex64;
+            type Spectral = Complex64;
 
             const EPSILON: f64 = <$part>::EPSILON as f64;
 
@@ -77,82 +78,3 @@ macro_rules! elements {
 elements!(f32, f64);
 
 pub(crate) const NAN: Complex64 = Complex64::new(f64::NAN, f64::NAN);
-
-pub(crate) struct Matrix<'a, T> {
-    pub data: &'a mut [T],
-    pub rows: usize,
-    pub columns: usize,
-}
-
-impl<T> Matrix<'_, T> {
-    pub fn view(&mut self) -> MatMut<'_, T> {
-        MatMut::from_row_major_slice_mut(self.data, self.rows, self.columns)
-    }
-
-    pub fn row(&mut self, i: usize) -> &mut [T] {
-        &mut self.data[i * self.columns..][..self.columns]
-    }
-
-    /// Two rows, where `upper < lower`.
-    pub fn two_rows(&mut self, upper: usize, lower: usize) -> (&mut [T], &mut [T]) {
-        let (above, below) = self.data.split_at_mut(lower * self.columns);
-        (&mut above[upper * self.columns..][..self.columns], &mut below[..self.columns])
-    }
-}
-
-impl<T> Index<(usize, usize)> for Matrix<'_, T> {
-    type Output = T;
-
-    fn index(&self, (i, j): (usize, usize)) -> &T {
-        &self.data[i * self.columns + j]
-    }
-}
-
-impl<T> IndexMut<(usize, usize)> for Matrix<'_, T> {
-    fn index_mut(&mut self, (i, j): (usize, usize)) -> &mut T {
-        &mut self.data[i * self.columns + j]
-    }
-}
-
-/// Adds `factor` times `x` to `y`.
-pub(crate) fn add_scaled<T: Element>(y: &mut [T], factor: T, x: &[T]) {
-    y.iter_mut().zip(x).for_each(|(y, &x)| *y += factor * x);
-}
-
-/// Memory that grows to what one descriptor needs, and is then reused.
-#[derive(Default)]
-pub(crate) struct Workspace {
-    pub buffer: Buffer,
-    pub stack: Stack,
-}
-
-#[derive(Default)]
-pub(crate) struct Buffer(Vec<Complex64>);
-
-impl Buffer {
-    /// Slices of these lengths, with stale contents.
-    pub fn split<T: Pod, const N: usize>(&mut self, lengths: [usize; N]) -> [&mut [T]; N] {
-        // Each part starts on a cache line, so that faer's vector loops need no peeling.
-        const LINE: usize = 64;
-        let padded = |len: usize| (len * size_of::<T>()).next_multiple_of(LINE);
-        let needed = (lengths.into_iter().map(padded).sum::<usize>() + LINE) / size_of::<Complex64>();
-        self.0.resize(needed.max(self.0.len()), Complex64::ZERO);
-        let bytes: &mut [u8] = bytemuck::cast_slice_mut(&mut self.0);
-        let skipped = bytes.as_ptr().addr().wrapping_neg() % LINE;
-        let mut rest = &mut bytes[skipped..];
-        lengths.map(|len| {
-            let part = rest.split_off_mut(..padded(len)).expect("the buffer was sized for all parts");
-            &mut bytemuck::cast_slice_mut(part)[..len]
-        })
-    }
-}
-
-#[derive(Default)]
-pub(crate) struct Stack(Option<MemBuffer>);
-
-impl Stack {
-    /// faer's scratch memory. A workspace serves one descriptor, so `size` is asked only once.
-    pub fn get(&mut self, size: impl FnOnce() -> StackReq) -> &mut MemStack {
-        MemStack::new(self.0.get_or_insert_with(|| MemBuffer::new(size())))
-    }
-}

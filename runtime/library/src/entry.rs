@@ -6,7 +6,12 @@ use std::ops::Range;
 use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 use std::{ptr, slice};
 
-use crate::{Descriptor, MAX_BUFFERS, Prepared};
+use crate::{Descriptor, MAX_BUFFERS, Prepared, Threads};
+
+struct Buffers(*const *mut u8);
+
+// SAFETY: the list of pointers is only read, and each thread that shares a call has items of its own.
+unsafe impl Sync for Buffers {}
 
 impl Prepared {
     /// Runs the routine on the whole batch.
@@ -15,18 +20,23 @@ impl Prepared {
     ///
     /// `buffers` holds a pointer for each operand and then each result. Each points to `batch` items of
     /// the descriptor's size, aligned for their elements. Nothing else uses the results' memory, or writes
-    /// the operands', during the call.
-    pub unsafe fn call(&self, buffers: *const *mut u8) {
-        // SAFETY: the caller promises all of this for the whole batch.
-        unsafe { self.call_on(0..self.descriptor.batch, buffers) }
+    /// the operands', during the call. `threads` does what [`Threads`] says.
+    pub unsafe fn call(&self, buffers: *const *mut u8, threads: Option<Threads>) {
+        let (buffers, batch) = (Buffers(buffers), self.descriptor.batch);
+        match threads.filter(|_| self.is_worth_sharing()) {
+            Some(threads) if !self.has_divisible_items() => {
+                // SAFETY: the caller vouches for the buffers, and for each item going to one thread.
+                threads(batch, &|items| unsafe { self.call_on(items, &buffers, None) });
+            }
+            // SAFETY: the caller vouches for the buffers.
+            threads => unsafe { self.call_on(0..batch, &buffers, threads) },
+        }
     }
 
-    /// Runs the routine on some items of the batch, so that threads can share a call.
-    ///
     /// # Safety
     ///
     /// As for [`Self::call`], but only the memory of these items must be left alone.
-    pub unsafe fn call_on(&self, items: Range<usize>, buffers: *const *mut u8) {
+    unsafe fn call_on(&self, items: Range<usize>, &Buffers(buffers): &Buffers, threads: Option<Threads>) {
         let Descriptor { bytes, operands: count, batch, .. } = self.descriptor;
         assert!(items.end <= batch);
         // An empty buffer's own pointer may be null or misaligned, and the unused ones do not exist.
@@ -45,7 +55,7 @@ impl Prepared {
             // SAFETY: the caller promises that these bytes are ours alone.
             unsafe { slice::from_raw_parts_mut(start, len) }
         });
-        self.run(items.len(), &operands, &mut results);
+        self.run(items.len(), &operands, &mut results, threads);
     }
 }
 
@@ -63,5 +73,5 @@ pub unsafe extern "C" fn xlift_library_call(descriptor: *const Descriptor, buffe
     let prepared = all.entry(descriptor).or_insert_with(|| Prepared::new(descriptor).into()).clone();
     drop(all);
     // SAFETY: the caller promises buffers that fit the descriptor.
-    unsafe { prepared.call(buffers) }
+    unsafe { prepared.call(buffers, None) }
 }

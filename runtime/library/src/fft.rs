@@ -3,18 +3,28 @@
 use std::sync::Arc;
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
+use faer::MatMut;
+use faer::reborrow::ReborrowMut;
 use num_complex::Complex;
 use realfft::{ComplexToReal, RealFftPlanner, RealToComplex};
 use rustfft::{Fft, FftDirection, FftNum, FftPlanner};
 
-use crate::element::Workspace;
+use crate::threads::Workers;
+use crate::workspace::Buffer;
 use crate::{DType, Descriptor, Routine};
+
+/// Short rows and items are transformed several at a time, up to this much input.
+pub(crate) const RUN_BYTES: usize = 8 << 10;
 
 /// How many columns are gathered into rows at a time.
 const COLUMNS: usize = 16;
 
+/// The gap after each gathered column, so that those whose length is a power of two do not compete for the cache.
+const GAP: usize = 8;
+
 pub(crate) trait Transform: Send + Sync {
-    fn apply(&self, input: &[u8], output: &mut [u8], workspace: &mut Workspace);
+    /// Transforms any number of items.
+    fn apply(&self, input: &[u8], output: &mut [u8], copy: &mut Buffer, workers: &mut Workers);
 }
 
 /// `None` if the routine is not an FFT, or has no elements to transform.
@@ -37,8 +47,10 @@ struct Plan<T> {
     columns: Vec<(Arc<dyn Fft<T>>, usize)>,
     /// What an inverse transform is multiplied by.
     scale: Option<T>,
-    /// The lengths of the scratch memory and of the gathered columns.
-    scratch: [usize; 2],
+    /// The length of the scratch memory that the transforms need.
+    scratch: usize,
+    /// In the input and in the output.
+    row_bytes: [usize; 2],
 }
 
 /// The transform along the last dimension.
@@ -57,7 +69,7 @@ impl<T: FftNum + Pod> Plan<T> {
             _ => Rows::Complex(planner.plan_fft(width, direction)),
         };
         let (stride, scratch) = match &rows {
-            Rows::Complex(fft) => (width, fft.get_inplace_scratch_len()),
+            Rows::Complex(fft) => (width, fft.get_immutable_scratch_len()),
             Rows::FromReal(fft) => (fft.complex_len(), fft.get_scratch_len()),
             Rows::ToReal(fft) => (fft.complex_len(), fft.get_scratch_len()),
         };
@@ -66,74 +78,113 @@ impl<T: FftNum + Pod> Plan<T> {
         let scratch = columns.iter().map(|(fft, _)| fft.get_inplace_scratch_len()).fold(scratch, usize::max);
         let scale = T::from_f64(1.0 / (planes * height * width) as f64);
         let scale = scale.filter(|_| direction == FftDirection::Inverse);
-        Self { rows, columns, scale, scratch: [scratch, COLUMNS * planes.max(height)] }
+        let (signal, spectrum) = (width * size_of::<T>(), stride * size_of::<Complex<T>>());
+        let row_bytes = match rows {
+            Rows::Complex(_) => [spectrum, spectrum],
+            Rows::FromReal(_) => [signal, spectrum],
+            Rows::ToReal(_) => [spectrum, signal],
+        };
+        Self { rows, columns, scale, scratch, row_bytes }
     }
 
-    fn transform_columns(
-        &self,
-        data: &mut [Complex<T>],
-        gathered: &mut [Complex<T>],
-        scratch: &mut [Complex<T>],
-    ) {
+    fn transform_rows(&self, input: &[u8], output: &mut [u8], workers: &mut Workers) {
+        let [input_row, output_row] = self.row_bytes;
+        let run = RUN_BYTES.div_ceil(input_row);
+        let runs = input.chunks(run * input_row).zip(output.chunks_mut(run * output_row));
+        workers.for_each(runs, |(input, output), buffer| {
+            // The real transforms overwrite their input.
+            let copied = if let Rows::Complex(_) = self.rows { 0 } else { input_row };
+            let [scratch, copy] = buffer.split([self.scratch, copied.div_ceil(size_of::<Complex<T>>())]);
+            self.rows.apply(input, output, copy, scratch);
+            if let Some(scale) = self.scale {
+                cast_slice_mut::<u8, T>(output).iter_mut().for_each(|x| *x = *x * scale);
+            }
+        });
+    }
+
+    fn transform_columns(&self, data: &mut [Complex<T>], workers: &mut Workers) {
         for (fft, stride) in &self.columns {
             let len = fft.len();
-            for plane in data.chunks_exact_mut(len * stride) {
-                for first in (0..*stride).step_by(COLUMNS) {
-                    let band = first..(first + COLUMNS).min(*stride);
-                    let gathered = &mut gathered[..band.len() * len];
-                    for (i, row) in plane.chunks_exact(*stride).enumerate() {
-                        row[band.clone()].iter().enumerate().for_each(|(j, &x)| gathered[j * len + i] = x);
+            let planes = data.chunks_exact_mut(len * stride);
+            let bands = planes.flat_map(|plane| bands(MatMut::from_row_major_slice_mut(plane, len, *stride)));
+            workers.for_each(bands, |mut band, buffer| {
+                let [scratch, gathered] = buffer.split([self.scratch, band.ncols() * (len + GAP)]);
+                for (i, row) in rows(&mut band).enumerate() {
+                    row.iter().enumerate().for_each(|(j, &x)| gathered[j * (len + GAP) + i] = x);
+                }
+                for column in gathered.chunks_exact_mut(len + GAP) {
+                    fft.process_with_scratch(&mut column[..len], scratch);
+                }
+                for (i, row) in rows(&mut band).enumerate() {
+                    row.iter_mut().enumerate().for_each(|(j, x)| *x = gathered[j * (len + GAP) + i]);
+                }
+            });
+        }
+    }
+}
+
+impl<T: FftNum + Pod> Transform for Plan<T> {
+    fn apply(&self, input: &[u8], output: &mut [u8], copy: &mut Buffer, workers: &mut Workers) {
+        match self.rows {
+            Rows::ToReal(_) if self.columns.is_empty() => self.transform_rows(input, output, workers),
+            Rows::ToReal(_) => {
+                let [spectrum] = copy.split([input.len()]);
+                spectrum.copy_from_slice(input);
+                self.transform_columns(cast_slice_mut(spectrum), workers);
+                self.transform_rows(spectrum, output, workers);
+            }
+            Rows::Complex(_) | Rows::FromReal(_) => {
+                self.transform_rows(input, output, workers);
+                self.transform_columns(cast_slice_mut(output), workers);
+            }
+        }
+    }
+}
+
+impl<T: FftNum + Pod> Rows<T> {
+    /// A real transform needs room for one row of its input in `copy`.
+    fn apply(&self, input: &[u8], output: &mut [u8], copy: &mut [Complex<T>], scratch: &mut [Complex<T>]) {
+        match self {
+            Self::Complex(fft) => {
+                fft.process_immutable_with_scratch(cast_slice(input), cast_slice_mut(output), scratch);
+            }
+            Self::FromReal(fft) => {
+                let (copy, rows) =
+                    (&mut cast_slice_mut(copy)[..fft.len()], cast_slice(input).chunks_exact(fft.len()));
+                for (row, output) in rows.zip(cast_slice_mut(output).chunks_exact_mut(fft.complex_len())) {
+                    copy.copy_from_slice(row);
+                    fft.process_with_scratch(copy, output, scratch).expect("the lengths are the plan's");
+                }
+            }
+            Self::ToReal(fft) => {
+                let rows = cast_slice(input).chunks_exact(fft.complex_len());
+                for (row, output) in rows.zip(cast_slice_mut(output).chunks_exact_mut(fft.len())) {
+                    copy.copy_from_slice(row);
+                    // No real signal has these parts, so they are ignored.
+                    copy[0].im = T::zero();
+                    if fft.len() % 2 == 0 {
+                        copy[fft.len() / 2].im = T::zero();
                     }
-                    fft.process_with_scratch(gathered, scratch);
-                    for (i, row) in plane.chunks_exact_mut(*stride).enumerate() {
-                        row[band.clone()]
-                            .iter_mut()
-                            .enumerate()
-                            .for_each(|(j, x)| *x = gathered[j * len + i]);
-                    }
+                    fft.process_with_scratch(copy, output, scratch).expect("the lengths are the plan's");
                 }
             }
         }
     }
 }
 
-impl<T: FftNum + Pod> Transform for Plan<T> {
-    fn apply(&self, input: &[u8], output: &mut [u8], workspace: &mut Workspace) {
-        // The real transforms overwrite their input.
-        let copied =
-            if let Rows::Complex(_) = self.rows { 0 } else { input.len().div_ceil(size_of::<Complex<T>>()) };
-        let [scratch, gathered, copy] = workspace.buffer.split([self.scratch[0], self.scratch[1], copied]);
-        match &self.rows {
-            Rows::Complex(fft) => {
-                output.copy_from_slice(input);
-                fft.process_with_scratch(cast_slice_mut(output), scratch);
-                self.transform_columns(cast_slice_mut(output), gathered, scratch);
-            }
-            Rows::FromReal(fft) => {
-                let (copy, spectrum) = (&mut cast_slice_mut(copy)[..fft.len()], cast_slice_mut(output));
-                let rows = cast_slice(input).chunks_exact(fft.len());
-                for (row, output) in rows.zip(spectrum.chunks_exact_mut(fft.complex_len())) {
-                    copy.copy_from_slice(row);
-                    fft.process_with_scratch(copy, output, scratch).expect("the lengths are the plan's");
-                }
-                self.transform_columns(spectrum, gathered, scratch);
-            }
-            Rows::ToReal(fft) => {
-                copy.copy_from_slice(cast_slice(input));
-                self.transform_columns(copy, gathered, scratch);
-                let rows = cast_slice_mut(output).chunks_exact_mut(fft.len());
-                for (row, output) in copy.chunks_exact_mut(fft.complex_len()).zip(rows) {
-                    // No real signal has these parts, so they are ignored.
-                    row[0].im = T::zero();
-                    if fft.len() % 2 == 0 {
-                        row[fft.len() / 2].im = T::zero();
-                    }
-                    fft.process_with_scratch(row, output, scratch).expect("the lengths are the plan's");
-                }
-            }
-        }
-        if let Some(scale) = self.scale {
-            cast_slice_mut::<u8, T>(output).iter_mut().for_each(|x| *x = *x * scale);
-        }
-    }
+/// Cuts a matrix into bands of at most [`COLUMNS`] columns.
+fn bands<T>(matrix: MatMut<'_, T>) -> impl Iterator<Item = MatMut<'_, T>> {
+    let mut rest = Some(matrix);
+    std::iter::from_fn(move || {
+        let matrix = rest.take().filter(|rest| rest.ncols() > 0)?;
+        let width = COLUMNS.min(matrix.ncols());
+        let (band, others) = matrix.split_at_col_mut(width);
+        rest = Some(others);
+        Some(band)
+    })
+}
+
+fn rows<'a, T>(band: &'a mut MatMut<T>) -> impl Iterator<Item = &'a mut [T]> {
+    let band = band.rb_mut().try_as_row_major_mut().expect("a band is part of a row-major matrix");
+    band.row_iter_mut().map(|row| row.as_slice_mut())
 }

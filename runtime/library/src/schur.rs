@@ -2,17 +2,18 @@
 
 use num_complex::Complex64;
 
-use crate::element::{Element, Matrix, NAN};
+use crate::element::{Element, NAN};
+use crate::matrix::{Columns, Matrix, vectorized};
 
 /// Eigenvalues that have not split off after this many steps never will.
 const MAX_STEPS: usize = 300;
 
 /// Turns a Hessenberg matrix into `t`, so that it equals `z t zᴴ`. A real `t` has a 2×2 block with an
 /// even diagonal for each conjugate pair of eigenvalues.
-pub(crate) fn schur<'a, T: Element>(t: &mut Matrix<'a, T>, z: &mut Matrix<'a, T>) {
+pub(crate) fn schur<T: Element>(t: &mut Matrix<T>, z: &mut Columns<T>) {
     for i in 0..t.rows {
         t.row(i)[..i.saturating_sub(1)].fill(T::default());
-        z.row(i).iter_mut().enumerate().for_each(|(j, x)| *x = T::of(f64::from(i == j)));
+        z.column(i).iter_mut().enumerate().for_each(|(j, x)| *x = T::of(f64::from(i == j)));
     }
     let largest = t.data.iter().fold(f64::MIN_POSITIVE, |largest, x| largest.max(x.weight()));
     let mut pair = Similar { t, z, largest };
@@ -22,14 +23,14 @@ pub(crate) fn schur<'a, T: Element>(t: &mut Matrix<'a, T>, z: &mut Matrix<'a, T>
     }
 }
 
-struct Similar<'a, 'b, T> {
-    t: &'b mut Matrix<'a, T>,
-    z: &'b mut Matrix<'a, T>,
+struct Similar<'a, 't, 'z, T> {
+    t: &'a mut Matrix<'t, T>,
+    z: &'a mut Columns<'z, T>,
     /// Entries are divided by this before they are multiplied together.
     largest: f64,
 }
 
-impl<T: Element> Similar<'_, '_, T> {
+impl<T: Element> Similar<'_, '_, '_, T> {
     fn iterate(&mut self) -> bool {
         let (mut end, mut steps) = (self.t.rows, 0);
         while end > 1 && steps < MAX_STEPS {
@@ -105,20 +106,37 @@ impl<T: Element> Similar<'_, '_, T> {
 
     /// Applies, to rows and columns `i` and `i + 1`, the rotation that turns `(x, y)` into its length and 0.
     fn rotate(&mut self, i: usize, x: Complex64, y: Complex64) -> f64 {
-        let length = x.norm().hypot(y.norm());
+        let squares = x.norm_sqr() + y.norm_sqr();
+        let length = if squares > 1e-280 { squares.sqrt() } else { x.norm().hypot(y.norm()) };
         if length > 0.0 {
-            let turn = |[x, y]: [T; 2], u: &mut T, v: &mut T| {
-                (*u, *v) = (x.conj() * *u + y.conj() * *v, x * *v - y * *u);
-            };
-            let unit = [x, y].map(|part| T::narrow(part / length));
+            let (unit, n) = ([x, y].map(|part| T::narrow(part / length)), self.t.columns);
+            let conjugate = unit.map(|part| part.conj());
+            // Below its diagonal, `t` is zero but for the next entry and a bulge of two more.
+            let (first_column, rows) = (i.saturating_sub(2), n.min(i + 4));
             let (upper, lower) = self.t.two_rows(i, i + 1);
-            upper.iter_mut().zip(lower).for_each(|(u, v)| turn(unit, u, v));
-            let n = self.t.columns;
-            for row in self.t.data.chunks_exact_mut(n).chain(self.z.data.chunks_exact_mut(n)) {
-                let (left, right) = row.split_at_mut(i + 1);
-                turn(unit.map(|part| part.conj()), &mut left[i], &mut right[0]);
+            turn_all(unit, &mut upper[first_column..], &mut lower[first_column..]);
+            for row in self.t.data.chunks_exact_mut(n).take(rows) {
+                (row[i], row[i + 1]) = turn(conjugate, row[i], row[i + 1]);
             }
+            let (left, right) = self.z.data[i * n..][..2 * n].split_at_mut(n);
+            turn_all(conjugate, left, right);
         }
         length
     }
+}
+
+#[inline(always)]
+fn turn<T: Element>([x, y]: [T; 2], u: T, v: T) -> (T, T) {
+    (x.conj() * u + y.conj() * v, x * v - y * u)
+}
+
+fn turn_all<T: Element>(unit: [T; 2], us: &mut [T], vs: &mut [T]) {
+    vectorized(
+        #[inline(always)]
+        move || {
+            for (u, v) in us.iter_mut().zip(vs) {
+                (*u, *v) = turn(unit, *u, *v);
+            }
+        },
+    );
 }

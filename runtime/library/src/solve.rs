@@ -11,7 +11,9 @@ use faer::reborrow::{Reborrow, ReborrowMut};
 use faer::{Accum, Conj, MatMut, MatRef, Par};
 
 use crate::Triangle;
-use crate::element::{Element, Matrix, NAN, Workspace, add_scaled};
+use crate::element::{Element, NAN};
+use crate::matrix::{Matrix, add_scaled};
+use crate::workspace::Workspace;
 
 /// The widest panel that is eliminated column by column.
 const PANEL: usize = 16;

@@ -1,5 +1,5 @@
-//! Eigenvalues and singular values. They are computed in double precision whatever the operand's, which
-//! halves the amount of faer that is compiled.
+//! Eigenvalues and singular values, by faer. Only real Hermitian and singular value problems run in single
+//! precision, which keeps down the amount of faer that is compiled.
 
 use bytemuck::cast_slice_mut;
 use faer::diag::DiagMut;
@@ -8,7 +8,8 @@ use faer::linalg::svd::{self, ComputeSvdVectors};
 use faer::{MatMut, MatRef, Par};
 use num_complex::Complex64;
 
-use crate::element::{Element, NAN, Workspace};
+use crate::element::{Element, NAN};
+use crate::workspace::Workspace;
 
 pub(crate) fn eigh<T: Element>(
     a: &[T],
@@ -17,8 +18,8 @@ pub(crate) fn eigh<T: Element>(
     values: &mut [u8],
     workspace: &mut Workspace,
 ) {
-    let [wide, u, s] = workspace.buffer.split::<T::Wide, 3>([n * n, n * n, n]);
-    let scale = load(wide, n, |i, j| {
+    let [copy, u, s] = workspace.buffer.split::<T::Spectral, 3>([n * n, n * n, n]);
+    let scale = load(copy, n, |i, j| {
         if i > j {
             a[i * n + j]
         } else if i == j {
@@ -28,10 +29,15 @@ pub(crate) fn eigh<T: Element>(
         }
     });
     let size = || {
-        evd::self_adjoint_evd_scratch::<T::Wide>(n, ComputeEigenvectors::Yes, Par::Seq, Default::default())
+        evd::self_adjoint_evd_scratch::<T::Spectral>(
+            n,
+            ComputeEigenvectors::Yes,
+            Par::Seq,
+            Default::default(),
+        )
     };
     let scale = scale.filter(|_| {
-        let (a, stack) = (MatRef::from_column_major_slice(wide, n, n), workspace.stack.get(size));
+        let (a, stack) = (MatRef::from_column_major_slice(copy, n, n), workspace.stack.get(size));
         evd::self_adjoint_evd(
             a,
             DiagMut::from_slice_mut(s),
@@ -60,14 +66,14 @@ pub(crate) fn svd<T: Element>(
         store::<T>(left, m, Some(1.0), identity);
         return store::<T>(right, n, Some(1.0), identity);
     }
-    let [wide, u, v, s] = workspace.buffer.split::<T::Wide, 4>([m * n, left_len, right_len, k]);
+    let [copy, u, v, s] = workspace.buffer.split::<T::Spectral, 4>([m * n, left_len, right_len, k]);
     let wanted = |len: usize, rows: usize| match len / rows {
         0 => ComputeSvdVectors::No,
         count if count == k => ComputeSvdVectors::Thin,
         _ => ComputeSvdVectors::Full,
     };
     let size = || {
-        svd::svd_scratch::<T::Wide>(
+        svd::svd_scratch::<T::Spectral>(
             m,
             n,
             wanted(left_len, m),
@@ -76,8 +82,8 @@ pub(crate) fn svd<T: Element>(
             Default::default(),
         )
     };
-    let scale = load(wide, m, |i, j| a[i * n + j]).filter(|_| {
-        let (a, stack) = (MatRef::from_column_major_slice(wide, m, n), workspace.stack.get(size));
+    let scale = load(copy, m, |i, j| a[i * n + j]).filter(|_| {
+        let (a, stack) = (MatRef::from_column_major_slice(copy, m, n), workspace.stack.get(size));
         svd::svd(
             a,
             DiagMut::from_slice_mut(s),
@@ -168,15 +174,19 @@ fn columns<T>(data: &mut [T], rows: usize) -> Option<MatMut<'_, T>> {
 
 /// Fills a column-major matrix, divided by a power of two that keeps squares of its entries in range.
 /// Returns that power, or `None` if an entry is not finite.
-fn load<T: Element>(matrix: &mut [T::Wide], rows: usize, entry: impl Fn(usize, usize) -> T) -> Option<f64> {
+fn load<T: Element, W: Element>(
+    matrix: &mut [W],
+    rows: usize,
+    entry: impl Fn(usize, usize) -> T,
+) -> Option<f64> {
     for (j, column) in matrix.chunks_exact_mut(rows).enumerate() {
         column.iter_mut().enumerate().for_each(|(i, x)| *x = entry(i, j).cast());
     }
-    let parts = cast_slice_mut::<_, f64>(matrix);
-    let largest =
-        parts.iter().try_fold(f64::MIN_POSITIVE, |most, x| x.is_finite().then(|| most.max(x.abs())))?;
+    let parts = cast_slice_mut::<_, W::Part>(matrix);
+    let mut sizes = parts.iter().map(|x| x.weight());
+    let largest = sizes.try_fold(f64::MIN_POSITIVE, |most, x| x.is_finite().then(|| most.max(x)))?;
     let scale = f64::from_bits(largest.to_bits() & f64::INFINITY.to_bits());
-    parts.iter_mut().for_each(|x| *x /= scale);
+    parts.iter_mut().for_each(|x| *x = W::Part::narrow(x.widen() * scale.recip()));
     Some(scale)
 }
 

@@ -2,7 +2,11 @@
 
 use std::f64::consts::TAU;
 
+use bytemuck::cast_slice;
+use num_complex::{Complex32, Complex64};
+
 use super::*;
+use crate::element::Element;
 
 /// Rows of numbers. A vector is one row.
 type Dense = Vec<Vec<Complex64>>;
@@ -54,7 +58,7 @@ fn decode<T: Element>(bytes: &[u8], columns: usize) -> Dense {
     numbers.chunks(columns).map(<[_]>::to_vec).collect()
 }
 
-/// Calls a routine twice, to reuse its workspace, and returns results of these sizes in bytes.
+/// Calls a routine without threads and with them, which reuses its workspace, and returns results of these sizes in bytes.
 fn call<T: Element, const N: usize>(
     (routine, triangle): (Routine, Triangle),
     dims: [usize; 3],
@@ -72,7 +76,7 @@ fn call<T: Element, const N: usize>(
         dims,
         bytes: [0; MAX_BUFFERS],
     });
-    let mut memory = element::Buffer::default();
+    let mut memory = workspace::Buffer::default();
     let lengths: [usize; 2 * MAX_BUFFERS] = std::array::from_fn(|k| match k.checked_sub(MAX_BUFFERS) {
         None => operands.get(k).map_or(0, Vec::len),
         Some(k) => sizes.get(k).copied().unwrap_or(0),
@@ -80,8 +84,13 @@ fn call<T: Element, const N: usize>(
     let mut buffers = memory.split::<u8, _>(lengths);
     buffers.iter_mut().zip(operands).for_each(|(buffer, operand)| buffer.copy_from_slice(operand));
     let [inputs, results] = buffers.as_chunks_mut::<MAX_BUFFERS>().0 else { unreachable!() };
-    (0..2).for_each(|_| prepared.run(1, &inputs.each_ref().map(|input| &**input), results));
-    std::array::from_fn(|k| results[k].to_vec())
+    let backwards: Threads = &|count, task| (0..count).rev().for_each(|part| task(part..part + 1));
+    let [alone, shared] = [None, Some(backwards)].map(|threads| {
+        prepared.run(1, &inputs.each_ref().map(|input| &**input), results, threads);
+        std::array::from_fn(|k| results[k].to_vec())
+    });
+    assert_eq!(alone, shared);
+    shared
 }
 
 fn factor<T: Element, const N: usize>(
@@ -110,6 +119,7 @@ macro_rules! for_each_type {
 for_each_type! {
     lu_factors_even_a_singular_matrix: lu,
     reflectors_multiply_back: qr,
+    hessenberg_forms_are_similar: hessenberg,
     cholesky_reads_one_triangle_or_fails: cholesky,
     triangular_systems_are_solved_in_every_form: triangular,
     tridiagonal_systems_are_solved: tridiagonal,
@@ -146,6 +156,29 @@ fn qr<T: Element>(m: usize, n: usize) {
     let order = bytemuck::pod_collect_to_vec::<u8, i32>(&order);
     assert_close::<T>(&restore(&packed, scales), &build(m, n, |i, j| a[i][order[j] as usize - 1]));
     assert!(decode::<T>(&packed, n).iter().zip(0..k).is_sorted_by_key(|(row, i)| -row[i].norm()));
+}
+
+#[test]
+fn a_reflector_of_subnormal_numbers_keeps_lengths() {
+    let a = build(5, 1, |i, _| (f64::from(f32::from_bits(1)) * (i + 1) as f64).into());
+    let [packed, scales] = factor::<f32, _>(Routine::Qr, &a, &[], [20, 4]);
+    let [q] = factor::<f32, _>(Routine::HouseholderProduct, &decode::<f32>(&packed, 1), &[scales], [20]);
+    assert_close::<f32>(
+        &decode::<f32>(&q, 1),
+        &build(5, 1, |i, _| (-((i + 1) as f64) / 55f64.sqrt()).into()),
+    );
+}
+
+fn hessenberg<T: Element>(n: usize, _: usize) {
+    let (a, size) = (scattered::<T>(n, n), size_of::<T>());
+    let [packed, scales] = factor::<T, _>(Routine::Hessenberg, &a, &[], [n * n * size, (n - 1) * size]);
+    let packed = decode::<T>(&packed, n);
+    // One column further right, behind a reflector that does nothing, they are those of a QR factorization.
+    let shifted = build(n, n, |i, j| if j == 0 { Complex64::ZERO } else { packed[i][j - 1] });
+    let scales = [vec![0; size], scales].concat();
+    let [q] = factor::<T, _>(Routine::HouseholderProduct, &shifted, &[scales], [n * n * size]);
+    let (q, h) = (decode::<T>(&q, n), build(n, n, |i, j| packed[i][j] * f64::from(i <= j + 1)));
+    assert_close::<T>(&times(&times(&q, &h), &adjoint(&q)), &a);
 }
 
 fn cholesky<T: Element>(n: usize, _: usize) {

@@ -13,7 +13,7 @@ use xlift_passes::plan::{Packing, Plan, Step};
 pub use profile::KernelProfile;
 
 use crate::guard::Guard;
-use crate::host::{Callbacks, is_worth_sharing};
+use crate::host::{Callbacks};
 use crate::{Options, pipeline};
 
 /// Native code. Any number of threads may run it at once.
@@ -61,7 +61,7 @@ impl Executable {
         let types = |slots: &[(_, Type)]| slots.iter().map(|(_, ty)| ty.clone()).collect();
         let routines = crate::host::prepare(&plan.host_calls)?;
         let forks = any_step(&plan, &|step| matches!(step, Step::Run(run) if run.parallel))
-            || routines.iter().flatten().any(is_worth_sharing);
+            || routines.iter().flatten().any(Prepared::is_worth_sharing);
         Ok(Self {
             params: types(&plan.params),
             results: types(&plan.results),

@@ -1,0 +1,126 @@
+//! Dense matrices in either order, and the loops over their rows and columns.
+
+use std::ops::{Index, IndexMut};
+
+use faer::linalg::matmul::dot::inner_prod;
+use faer::traits::pulp::Arch;
+use faer::{ColRef, Conj, MatMut, RowRef};
+
+use crate::element::Element;
+use crate::workspace::Buffer;
+
+/// A row-major matrix.
+pub(crate) struct Matrix<'a, T> {
+    pub data: &'a mut [T],
+    pub rows: usize,
+    pub columns: usize,
+}
+
+impl<T> Matrix<'_, T> {
+    pub fn view(&mut self) -> MatMut<'_, T> {
+        MatMut::from_row_major_slice_mut(self.data, self.rows, self.columns)
+    }
+
+    pub fn row(&mut self, i: usize) -> &mut [T] {
+        &mut self.data[i * self.columns..][..self.columns]
+    }
+
+    /// Two rows, where `upper < lower`.
+    pub fn two_rows(&mut self, upper: usize, lower: usize) -> (&mut [T], &mut [T]) {
+        let (above, below) = self.data.split_at_mut(lower * self.columns);
+        (&mut above[upper * self.columns..][..self.columns], &mut below[..self.columns])
+    }
+}
+
+impl<T> Index<(usize, usize)> for Matrix<'_, T> {
+    type Output = T;
+
+    fn index(&self, (i, j): (usize, usize)) -> &T {
+        &self.data[i * self.columns + j]
+    }
+}
+
+impl<T> IndexMut<(usize, usize)> for Matrix<'_, T> {
+    fn index_mut(&mut self, (i, j): (usize, usize)) -> &mut T {
+        &mut self.data[i * self.columns + j]
+    }
+}
+
+impl<T: Element> Matrix<'_, T> {
+    /// Changes the matrix through a column-major copy.
+    pub fn by_columns<R>(&mut self, buffer: &mut Buffer, change: impl FnOnce(&mut Columns<T>) -> R) -> R {
+        let [data] = buffer.split([self.data.len()]);
+        transpose(self.data, data, self.rows, self.columns);
+        let outcome = change(&mut Columns { data, height: self.rows, count: self.columns });
+        transpose(data, self.data, self.columns, self.rows);
+        outcome
+    }
+}
+
+/// A column-major matrix.
+pub(crate) struct Columns<'a, T> {
+    pub data: &'a mut [T],
+    pub height: usize,
+    pub count: usize,
+}
+
+impl<T> Columns<'_, T> {
+    pub fn view(&mut self) -> MatMut<'_, T> {
+        MatMut::from_column_major_slice_mut(self.data, self.height, self.count)
+    }
+
+    pub fn column(&mut self, j: usize) -> &mut [T] {
+        &mut self.data[j * self.height..][..self.height]
+    }
+}
+
+/// Copies a row-major matrix to a column-major one.
+fn transpose<T: Copy>(from: &[T], to: &mut [T], rows: usize, columns: usize) {
+    /// Rows a power of two apart compete for the same few places in the cache.
+    const BAND: usize = 4;
+    for top in (0..rows - rows % BAND).step_by(BAND) {
+        let band: [&[T]; BAND] = std::array::from_fn(|i| &from[(top + i) * columns..][..columns]);
+        for j in 0..columns {
+            to[j * rows + top..][..BAND].copy_from_slice(&band.map(|row| row[j]));
+        }
+    }
+    for i in rows - rows % BAND..rows {
+        (0..columns).for_each(|j| to[j * rows + i] = from[i * columns + j]);
+    }
+}
+
+/// Runs loops with the widest vectors that the machine has. They must be inlined into it.
+#[inline(always)]
+pub(crate) fn vectorized<R>(loops: impl FnOnce() -> R) -> R {
+    Arch::new().dispatch(loops)
+}
+
+/// Adds `factor` times `x` to `y`.
+#[inline(always)]
+pub(crate) fn add_scaled<T: Element>(y: &mut [T], factor: T, x: &[T]) {
+    for (y, &x) in y.iter_mut().zip(x) {
+        *y += factor * x;
+    }
+}
+
+/// The product of `xᴴ` and `y`, which have the same length.
+#[inline(always)]
+pub(crate) fn dot<T: Element>(x: &[T], y: &[T]) -> T {
+    /// Shorter vectors do not repay faer's set-up.
+    const LONG: usize = 32;
+    if x.len() < LONG {
+        x.iter().zip(y).fold(T::default(), |sum, (x, &y)| sum + x.conj() * y)
+    } else {
+        inner_prod(RowRef::from_slice(x), Conj::Yes, ColRef::from_slice(y), Conj::No)
+    }
+}
+
+/// The length of a vector, even if the squares of its entries are out of range.
+pub(crate) fn norm<T: Element>(x: &[T]) -> f64 {
+    let squares = dot(x, x).widen().re;
+    if (1e-25..1e30).contains(&squares) {
+        squares.sqrt()
+    } else {
+        x.iter().fold(0.0, |sum, x| sum.hypot(x.widen().norm()))
+    }
+}
