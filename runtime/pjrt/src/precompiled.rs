@@ -3,7 +3,9 @@
 //! [`precompile`] takes the program as JAX holds it, and returns a ticket in the form of a serialized executable.
 //! Asked to load that, jaxlib reads the description at its start, and has the plugin [`claim`] the program.
 
-use std::cell::Cell;
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Mutex, PoisonError};
 
 use prost::Message;
 use xlift::{Error, Result, Type};
@@ -13,21 +15,26 @@ use crate::element;
 use crate::interface::Slot;
 use crate::program::Program;
 
-/// What follows the description.
-const TICKET: &[u8] = b"the program that xlift compiled last on this thread";
+/// A ticket is a description, then this, then a number.
+const MARK: &[u8] = b"xlift ticket";
 
-thread_local!(static WAITING: Cell<Option<Program>> = const { Cell::new(None) });
+/// The programs that are on their way to jaxlib, which may claim one on any thread.
+static WAITING: Mutex<BTreeMap<u64, Program>> = Mutex::new(BTreeMap::new());
 
-/// Compiles MLIR with a serialized `CompileOptionsProto`. The same thread must load the result next.
+/// Compiles MLIR with a serialized `CompileOptionsProto`. The program is kept until the ticket is loaded.
 pub fn precompile(code: &[u8], options: &[u8]) -> Result<Vec<u8>> {
-    let program = Program::compile(code, options)?;
+    static NEXT: AtomicU64 = AtomicU64::new(0);
+    let (program, number) = (Program::compile(code, options)?, NEXT.fetch_add(1, Ordering::Relaxed));
     let description = Description::of(&program).encode_length_delimited_to_vec();
-    WAITING.set(Some(program));
-    Ok([&description, TICKET].concat())
+    WAITING.lock().unwrap_or_else(PoisonError::into_inner).insert(number, program);
+    Ok([&description, MARK, &number.to_le_bytes()].concat())
 }
 
-pub fn claim(ticket: &[u8]) -> Result<Program> {
-    let program = WAITING.take().filter(|_| ticket == TICKET);
+/// Takes what follows a ticket's description.
+pub fn claim(stub: &[u8]) -> Result<Program> {
+    let number = stub.strip_prefix(MARK).and_then(|number| number.try_into().ok()).map(u64::from_le_bytes);
+    let program =
+        number.and_then(|number| WAITING.lock().unwrap_or_else(PoisonError::into_inner).remove(&number));
     program.ok_or_else(|| {
         Error::new("xlift cannot load a serialized executable").help("compile the function again")
     })

@@ -92,6 +92,13 @@ extern "C" fn unimplemented(_: *mut Header) -> Option<Box<Failure>> {
     Some(Failure::new(Code::Unimplemented, "xlift does not have this part of PJRT"))
 }
 
+extern "C" fn cannot_serialize(_: *mut Header) -> Option<Box<Failure>> {
+    Some(Failure::new(
+        Code::Unimplemented,
+        "xlift cannot serialize an executable; save the function with jax.export",
+    ))
+}
+
 extern "C" fn nothing_to_do(_: *mut Header) -> Option<Box<Failure>> {
     None
 }
@@ -192,6 +199,7 @@ const EXECUTABLES: Section = &[
     (46, get!(|loaded: Handle| executable::costs(loaded))), // Executable_GetCostAnalysis
     (47, get!(|loaded: Handle| loaded.program.results.memory_kinds.lend())), // Executable_OutputMemoryKinds
     (48, call!(executable::print)),      // Executable_OptimizedProgram
+    (49, cannot_serialize),              // Executable_Serialize
     (90, get!(|loaded: Handle| executable::result_elements(loaded))), // Executable_OutputElementTypes
     (91, get!(|loaded: Handle| executable::result_dims(loaded))), // Executable_OutputDimensions
     (96, get!(|loaded: Handle| executable::memory_use(&loaded.program))), // Executable_GetCompiledMemoryStats
