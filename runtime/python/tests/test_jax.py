@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import scipy.special
 from jax import lax
 from jax.experimental import io_callback
 from jax.experimental.custom_partitioning import custom_partitioning
@@ -36,6 +37,9 @@ PROGRAMS: dict[str, Callable[[Any], Any]] = {
     "gradient": jax.grad(lambda x: jax.nn.log_softmax(jnp.tanh(x @ x.T))[0].sum()),
     "scan": lambda x: lax.scan(lambda total, row: (total + row, total.max()), x[0], x),
     "random": lambda x: x + jax.random.normal(jax.random.key(1), x.shape),
+    "keys": lambda x: jax.vmap(lambda key: jax.random.uniform(key, (3,)) + x[0, 0])(
+        jax.random.split(jax.random.key(2))
+    ),
     "sort": lambda x: (jnp.argsort(x), lax.top_k(x, 3), jnp.cumsum(x, 0)),
     "special": lambda x: (lax.erf_inv(jnp.tanh(x) / 2), lax.lgamma(x), jnp.arcsinh(x)),
     "fft": jnp.fft.rfft2,
@@ -79,6 +83,12 @@ def test_results_are_those_of_the_cpu_platform(name: str) -> None:
     result = function(X)
     assert {leaf.device.platform for leaf in jax.tree.leaves(result)} == {"xlift"}
     assert_close(result, function(jax.device_put(X, jax.devices("cpu")[0])))
+
+
+@pytest.mark.usefixtures("either_route")
+def test_digamma_keeps_its_poles_and_its_digits_near_a_root() -> None:
+    x = np.float32([0.0, -0.0, -2.0, 1.4616321])
+    np.testing.assert_allclose(lax.digamma(x), scipy.special.digamma(x.astype(np.float64)), rtol=1e-6)
 
 
 @pytest.mark.parametrize("dtype", [bool, jnp.int4, jnp.uint8, jnp.float8_e5m2, jnp.bfloat16, jnp.complex64])

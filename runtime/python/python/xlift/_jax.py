@@ -15,7 +15,7 @@ from jax._src.lib import version, xla_client
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import stablehlo
 
-from xlift import _native
+from xlift import _formulas, _native
 from xlift._callbacks import Callback
 
 PLATFORM = "xlift"
@@ -70,7 +70,7 @@ class _Rules(UserDict[Any, Any]):
     """The platform's lowering rules. It finds them on demand, as some primitives exist only once imported."""
 
     def __contains__(self, primitive: Any) -> bool:
-        return super().__contains__(primitive) or primitive.name in LOWERED_AS_ON_CPU | _OWN_RULES.keys()
+        return primitive in self.data or primitive.name in _OWN_RULES or primitive.name in LOWERED_AS_ON_CPU
 
     def __missing__(self, primitive: Any) -> Any:
         if primitive.name in _OWN_RULES:
@@ -80,6 +80,22 @@ class _Rules(UserDict[Any, Any]):
         raise KeyError(primitive)
 
 
+def _lower_as_usual(ctx: Any, *operands: Any, **params: Any) -> Any:
+    return mlir._lowerings[ctx.primitive].rule(ctx, *operands, **params)
+
+
+def _by_formula(formula: Callable[..., Any]) -> Callable[..., Any]:
+    """A rule for a primitive whose shape is known, as it is but in an export."""
+
+    def lower(ctx: Any, *operands: Any, **params: Any) -> Any:
+        shape = ctx.avals_out[0].shape
+        if not core.is_constant_shape(shape):
+            return _lower_as_usual(ctx, *operands, **params)
+        return formula(shape, *operands)
+
+    return lower
+
+
 def _cpu_branch_as_last_resort(parameter: str) -> Callable[..., Any]:
     """A rule for a primitive of `lax.platform_dependent`, whose `parameter` has the platforms of each branch."""
 
@@ -87,7 +103,7 @@ def _cpu_branch_as_last_resort(parameter: str) -> Callable[..., Any]:
         branches = params.get(parameter)
         if branches and all(names is not None and PLATFORM not in names for names in branches):
             params[parameter] = tuple((*names, PLATFORM) if "cpu" in names else names for names in branches)
-        return mlir._lowerings[ctx.primitive].rule(ctx, *operands, **params)
+        return _lower_as_usual(ctx, *operands, **params)
 
     return lower
 
@@ -103,7 +119,7 @@ def _lower_inspection(ctx: Any, value: Any, *, callback: Callable[[Any], None]) 
         callback(jax.NamedSharding(context.mesh, jax.P()))
         return []
     if context.num_devices == 1:
-        return mlir._lowerings[ctx.primitive].rule(ctx, value, callback=callback)
+        return _lower_as_usual(ctx, value, callback=callback)
 
     def report(encoded: Sequence[bytes]) -> None:
         sharding, mesh = _decode(encoded[0], context), context.abstract_mesh
@@ -118,11 +134,14 @@ def _lower_inspection(ctx: Any, value: Any, *, callback: Callable[[Any], None]) 
     return _emit_call(ctx, function, [value], [], has_side_effect=True)
 
 
-_OWN_RULES = {
+_OWN_RULES: dict[str, Callable[..., Any]] = {
     "cond": _cpu_branch_as_last_resort("branches_platforms"),
     "platform_index": _cpu_branch_as_last_resort("platforms"),
     "custom_partitioning": _lower_unpartitioned,
     "inspect_sharding": _lower_inspection,
+    "threefry2x32": _by_formula(_formulas.threefry2x32),
+    "lgamma": _by_formula(_formulas.lgamma),
+    "digamma": _by_formula(_formulas.digamma),
 }
 
 
