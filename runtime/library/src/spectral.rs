@@ -67,6 +67,9 @@ pub(crate) fn svd<T: Element>(
         return store::<T>(right, n, Some(1.0), identity);
     }
     let [copy, u, v, s] = workspace.buffer.split::<T::Spectral, 4>([m * n, left_len, right_len, k]);
+    // faer takes parts of the full vectors of an oblong matrix to be zero already.
+    u.fill(Default::default());
+    v.fill(Default::default());
     let wanted = |len: usize, rows: usize| match len / rows {
         0 => ComputeSvdVectors::No,
         count if count == k => ComputeSvdVectors::Thin,

@@ -290,7 +290,10 @@ fn svd<T: Element>(m: usize, n: usize) {
         );
         let s = decode::<T::Part>(&s, k).concat();
         let middle = build(left, right, |i, j| if i == j { s[i] } else { Complex64::ZERO });
-        assert_close::<T>(&times(&times(&decode::<T>(&u, left), &middle), &decode::<T>(&v, n)), &a);
+        let (u, v) = (decode::<T>(&u, left), decode::<T>(&v, n));
+        assert_close::<T>(&times(&times(&u, &middle), &v), &a);
+        assert_close::<T>(&times(&adjoint(&u), &u), &diagonal(&vec![Complex64::ONE; left]));
+        assert_close::<T>(&times(&v, &adjoint(&v)), &diagonal(&vec![Complex64::ONE; right]));
     }
     a[0][0] = f64::INFINITY.into();
     let [s] = factor::<T, _>(Routine::Svd, &a, &[], [k * size_of::<T::Part>()]);
