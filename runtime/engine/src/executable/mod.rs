@@ -13,7 +13,7 @@ use xlift_passes::plan::{Packing, Plan, Step};
 pub use profile::KernelProfile;
 
 use crate::guard::Guard;
-use crate::host::{Callbacks};
+use crate::host::Callbacks;
 use crate::{Options, pipeline};
 
 /// Native code. Any number of threads may run it at once.
