@@ -16,8 +16,7 @@ pub struct Seeds(Vec<Vec<PathBuf>>);
 impl Seeds {
     pub fn find(parser: Parser, folders: &[PathBuf]) -> Self {
         let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
-        let own = ["tests/data", "compiler/mlir/tests/data", "runtime/cli/tests", "examples"]
-            .map(|folder| root.join(folder));
+        let own = ["tests/data", "compiler/mlir/tests/data", "examples"].map(|folder| root.join(folder));
         let suited = |folders: &[PathBuf]| -> Vec<_> {
             folders.iter().flat_map(|folder| files_under(folder)).filter(|file| suits(parser, file)).collect()
         };

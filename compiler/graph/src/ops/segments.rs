@@ -11,6 +11,9 @@ use super::shape::pick;
 use super::{Counted, Named, OpDef, many, one};
 use crate::lower::Call;
 
+/// The size of each is found by a run of its own.
+const MAX_PARTITIONS: usize = 1024;
+
 pub(super) const OPS: &[OpDef] = &[
     one("UnsortedSegmentSum UnsortedSegmentProd UnsortedSegmentMin UnsortedSegmentMax", |c| {
         c.args().and_then(|[x, ids]| reduce_segments(c, x, ids, c.size(2)?))
@@ -50,6 +53,7 @@ pub(super) const OPS: &[OpDef] = &[
     many("DynamicPartition", Counted("num_partitions"), |c| {
         let [x, ids] = c.args()?;
         let count = c.attr("num_partitions")?;
+        ensure!(count <= MAX_PARTITIONS, "{count} partitions are over the limit of {MAX_PARTITIONS}");
         c.require_below(ids, count, "a partition")?;
         (0..count).map(|i| compress(c, x, c.formula([ids], |[id]| id.eq(i))?)).collect()
     })
