@@ -320,3 +320,16 @@ fn floored_division_by_a_power_of_two_is_a_shift() {
         assert_eq!(ops(&plan.steps), [op]);
     }
 }
+
+#[test]
+fn a_large_window_is_reduced_one_dimension_at_a_time() {
+    let plan = check([(F32, &[2, 20, 40])], |b, [x]| {
+        let five = WindowDim { size: 5, stride: 2, low: 2, high: 1, ..WindowDim::UNIT };
+        let op = Op::ReduceWindow {
+            window: vec![WindowDim::UNIT, five, five],
+            combiner: b.combiner(Binary::Add, F32)?,
+        };
+        b.push(op, &[x, b.scalar(F32, 0)])
+    });
+    assert_eq!(ops(&plan.steps), ["reduce_window"; 2]);
+}

@@ -97,21 +97,25 @@ pub fn tan(b: &Builder, x: Value) -> Value {
 pub fn atan2(b: &Builder, y: Value, x: Value) -> Value {
     let (across, up) = (b.abs(x), b.abs(y));
     let (short, long) = (b.min(across, up), b.max(across, up));
-    let diagonal = b.and(b.ge(short, b.mul(long, 0.5)), b.gt(short, 0.0));
-    let shrink = b.select(b.gt(long, 1.0), 0.25, 1.0);
-    let numerator = b.select(diagonal, b.mul(b.sub(short, long), shrink), short);
-    let denominator = b.select(diagonal, b.mul_add(short, shrink, b.mul(long, shrink)), long);
-    let t = b.select(b.eq(short, long), 0.0, b.div(numerator, denominator));
+    // For an `x` of 1, nothing overflows or is 0 / 0, and a NaN is both `short` and `long`.
+    let is_atan = b.as_float(x) == Some(1.0);
+    let diagonal = b.ge(short, b.mul(long, 0.5));
+    let diagonal = if is_atan { diagonal } else { b.and(diagonal, b.gt(short, 0.0)) };
+    let shrink = |x| if is_atan { x } else { b.mul(x, b.select(b.gt(long, 1e30), 0.25, 1.0)) };
+    let [short_side, long_side] = [short, long].map(shrink);
+    let numerator = b.sub(short_side, b.select(diagonal, long_side, 0.0));
+    let t = b.div(numerator, b.add(long_side, b.select(diagonal, short_side, 0.0)));
+    let t = if is_atan { t } else { b.select(b.eq(short, long), 0.0, t) };
 
     let (steep, left) = (b.gt(up, across), b.lt(bits(b, x), 0));
-    let eighths = b.select(diagonal, 1.0, b.select(steep, 2.0, 0.0));
+    let eighths = b.or(b.select(diagonal, 1.0, 0.0), b.select(b.and_not(steep, diagonal), 2.0, 0.0));
     let eighths = b.select(left, b.sub(4.0, eighths), eighths);
     let t = b.xor(t, b.select(b.xor(steep, left), -0.0, 0.0));
     let square = b.mul(t, t);
     let low = b.mul(eighths, PI_PARTS.of(x)[1] / 4.0);
     let angle = b.add(t, b.mul_add(b.mul(t, square), horner(b, square, ATAN.of(x)), low));
-    let sum = b.add(across, up);
-    b.select(b.ne(sum, sum), sum, with_sign(b, b.mul_add(eighths, FRAC_PI_4, angle), y))
+    let (result, sum) = (with_sign(b, b.mul_add(eighths, FRAC_PI_4, angle), y), b.add(across, up));
+    if is_atan { result } else { b.or(result, from_bits(b, b.ne(sum, sum))) }
 }
 
 fn small_sin(b: &Builder, r: Value) -> Value {

@@ -159,7 +159,16 @@ impl Emitter<'_> {
         let dtypes: SmallVec<[DType; 3]> =
             operands.iter().map(|&operand| self.exprs.dtype(operand)).collect();
         if let (Scalar::Binary(sum), true) = (op, element::contracts(op, dtypes[0])) {
-            for side in [1, 0] {
+            // Fusing the product of what a loop carries shortens the chain from one trip to the next.
+            let sides = if self
+                .factors(operands[0])
+                .is_some_and(|factors| factors.iter().any(|&id| self.is_carried(id)))
+            {
+                [0, 1]
+            } else {
+                [1, 0]
+            };
+            for side in sides {
                 if let Some(factors) = self.factors(operands[side]) {
                     let other = self.value(operands[1 - side]);
                     return element::apply_product(
@@ -181,6 +190,10 @@ impl Emitter<'_> {
             }
             _ => element::apply(self.b, op, &dtypes, &values),
         }
+    }
+
+    fn is_carried(&self, id: ExprId) -> bool {
+        matches!(self.exprs[id], Expr::Load { pointer, .. } if self.known.get(pointer).is_some_and(Option::is_some))
     }
 
     /// Whether an `I32` is sure to fit an `I16`.

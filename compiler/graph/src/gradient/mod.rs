@@ -106,6 +106,11 @@ impl<'a, 'g> Gradient<'a, 'g> {
     }
 
     fn of_inputs(&self) -> Result<Gradients> {
+        let registered = self.node.attrs.get::<&str>("_gradient_op_type");
+        if registered.is_some_and(|name| name.starts_with("CustomGradient")) {
+            return Err(Error::new("its gradient is a tf.custom_gradient, which only TensorFlow can apply")
+                .help("save the gradient from TensorFlow as a signature"));
+        }
         let gradients = math::rule(self).transpose().or_else(|| structure::rule(self).transpose());
         ensure!(!self.is_malformed.get(), "the node has too few inputs");
         gradients.unwrap_or_else(|| {

@@ -43,6 +43,7 @@ const RULES: &[Rule] = &[
     reductions::inner_products,
     reductions::split_long,
     windows::recognize_scan,
+    windows::separate,
     windows::expand_select_and_scatter,
 ];
 

@@ -2,16 +2,44 @@
 
 use itertools::Itertools;
 use xlift_hlo::{
-    Builder, DType, Dims, IndexingDims, Op, PadDim, Region, Result, Type, Value, Values, WindowDim,
+    Binary, Builder, DType, Dims, IndexingDims, Number, Op, PadDim, Region, Result, Type, Value, Values,
+    WindowDim,
 };
 
-use super::Simplifier;
 use super::indexing::{is_pointwise, map_region};
+use super::{Simplifier, replace};
+use crate::scalar_region::plain_combiner;
 
 pub(super) fn recognize_scan(s: &mut Simplifier, op: &Op, operands: &[Value]) -> Result<Option<Values>> {
     let Op::ReduceWindow { .. } = op else { return Ok(None) };
     let starts = operands[operands.len() / 2..].iter().map(|&start| s.as_tensor(start));
     op.as_scan(&s.b.dims(operands[0]), starts).map(|scan| s.push(scan, operands)).transpose()
+}
+
+/// A large window of a plain op is reduced along its last dimension apart. That takes fewer steps, and leaves a
+/// window short enough to be written out, which lets a loop along that dimension be cut at its borders.
+pub(super) fn separate(s: &mut Simplifier, op: &Op, operands: &[Value]) -> Result<Option<Values>> {
+    const MOST_STEPS: usize = 9;
+    let (Op::ReduceWindow { window, combiner }, &[x, start]) = (op, operands) else { return Ok(None) };
+    let Some(last) = window.iter().positions(|w| w.size > 1).skip(1).last() else { return Ok(None) };
+    let dtype = s.b.dtype(x);
+    let is_exact = |(op, identity): (Binary, Number)| {
+        let rounds = dtype.is_float() && dtype.bits() < 32 && !matches!(op, Binary::Max | Binary::Min);
+        !rounds && s.as_splat(start).is_some_and(|start| start.bits(0) == identity.to_bits(dtype))
+    };
+    let overlaps = window[last].size > window[last].stride;
+    let steps = window.iter().fold(1, |steps: usize, w| steps.saturating_mul(w.size));
+    if steps <= MOST_STEPS || !overlaps || !plain_combiner(combiner).is_some_and(is_exact) {
+        return Ok(None);
+    }
+    let (mut outer, mut inner) = (window.clone(), vec![WindowDim::UNIT; window.len()]);
+    std::mem::swap(&mut outer[last], &mut inner[last]);
+    let reduce = |s: &mut Simplifier, x, window| {
+        s.op(Op::ReduceWindow { window, combiner: combiner.clone() }, &[x, start])
+    };
+    let partial = reduce(s, x, outer)?;
+    let stored = s.op(Op::Barrier, &[partial])?;
+    replace(reduce(s, stored, inner))
 }
 
 /// First finds the position that each window selects, then sends the source values there.

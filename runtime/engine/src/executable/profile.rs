@@ -25,17 +25,19 @@ pub struct KernelProfile {
 impl Executable {
     /// The float operations of a run, if each loop and branch ran once.
     pub fn flops(&self) -> f64 {
-        self.plan.steps.iter().map(|step| self.step_flops(step)).sum()
+        self.total_flops(&self.plan.steps)
     }
 
-    fn step_flops(&self, step: &Step) -> f64 {
-        match step {
+    fn total_flops(&self, steps: &[Step]) -> f64 {
+        let flops = |step: &Step| match step {
             Step::Run(run) => {
                 run.stages.iter().map(|stage| self.plan.kernels[stage.kernel].work().flops).sum()
             }
-            Step::Call(callee) => self.plan.callees[*callee].iter().map(|step| self.step_flops(step)).sum(),
-            _ => step.nested().flatten().map(|step| self.step_flops(step)).sum(),
-        }
+            Step::Call(callee) => self.total_flops(&self.plan.callees[*callee]),
+            _ => step.nested().map(|steps| self.total_flops(steps)).sum(),
+        };
+        // An empty `sum` is -0.
+        steps.iter().map(flops).fold(0.0, |total, flops: f64| total + flops)
     }
 
     /// Times each step, as a mean over `runs` runs, in program order.
@@ -76,7 +78,7 @@ impl Executable {
                 name,
                 origins,
                 seconds: seconds / runs as f64,
-                flops: self.step_flops(step) * times as f64 / runs as f64,
+                flops: self.total_flops(std::slice::from_ref(step)) * times as f64 / runs as f64,
             }
         };
         Ok(steps.iter().zip(totals).map(describe).collect())

@@ -97,11 +97,13 @@ fn shape_ops() {
 
 #[test]
 fn what_cannot_be_differentiated_is_named() {
-    let session = &both(&model("y = Cumprod a 0; z = Neg b"))[0];
+    let session =
+        &both(&model("y = Cumprod a 0; z = Neg b; w = IdentityN b _gradient_op_type=CustomGradient-7"))[0];
     let request =
         |pair: &str| session.function(&Request { gradients: vec![pair.into()], ..Request::default() });
     assert_fails(request("y:a"), &["`y`", "no gradient is defined for Cumprod"]);
     assert_fails(request("z:0:a:0"), &["`z` does not depend on `a`"]);
+    assert_fails(request("w:b"), &["`w`", "tf.custom_gradient"]);
     assert_fails(request("z"), &["Y:X"]);
 }
 

@@ -68,7 +68,13 @@ impl Allocator<'_> {
                 Some(ready) => self.transfer(&moves.swap_remove(ready), idle),
                 None => {
                     // Only cycles are left. Setting one value aside opens one of them.
-                    let (blocked, spare) = (moves[0].to, Spot::Slot(self.spare_slots()));
+                    let is_general = |step: &Move| step.bytes == 8 && matches!(step.to, Spot::Reg(_));
+                    let spare = if moves.iter().all(is_general) {
+                        Spot::Reg(RAX)
+                    } else {
+                        Spot::Slot(self.spare_slots())
+                    };
+                    let blocked = moves[0].to;
                     let reader =
                         moves.iter_mut().find(|step| step.from == blocked).expect("it is part of a cycle");
                     reader.from = spare;
