@@ -108,18 +108,18 @@ def _cpu_branch_as_last_resort(parameter: str) -> Callable[..., Any]:
     return lower
 
 
-def _lower_unpartitioned(ctx: Any, *operands: Any, call: Any, **_: Any) -> Any:
+def _lower_unpartitioned(ctx: Any, *operands: Any, **params: Any) -> Any:
     """xlift partitions the function under a `custom_partitioning` as it does any other."""
-    return mlir.lower_fun(core.jaxpr_as_fun(call), multiple_results=True)(ctx, *operands)
+    return mlir.lower_fun(core.jaxpr_as_fun(params["call"]), multiple_results=True)(ctx, *operands)
 
 
-def _lower_inspection(ctx: Any, value: Any, *, callback: Callable[[Any], None]) -> Any:
-    context = ctx.module_context.axis_context
+def _lower_inspection(ctx: Any, *operands: Any, **params: Any) -> Any:
+    context, callback = ctx.module_context.axis_context, params["callback"]
     if isinstance(context, sharding_impls.SPMDAxisContext):
         callback(jax.NamedSharding(context.mesh, jax.P()))
         return []
     if context.num_devices == 1:
-        return _lower_as_usual(ctx, value, callback=callback)
+        return _lower_as_usual(ctx, *operands, **params)
 
     def report(encoded: Sequence[bytes]) -> None:
         sharding, mesh = _decode(encoded[0], context), context.abstract_mesh
@@ -131,7 +131,7 @@ def _lower_inspection(ctx: Any, value: Any, *, callback: Callable[[Any], None]) 
 
     function = Callback(lambda _: (), [])
     function.on_partitioning = report
-    return _emit_call(ctx, function, [value], [], has_side_effect=True)
+    return _emit_call(ctx, function, operands, [], has_side_effect=True)
 
 
 _OWN_RULES: dict[str, Callable[..., Any]] = {
