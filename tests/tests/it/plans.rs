@@ -333,3 +333,16 @@ fn a_large_window_is_reduced_one_dimension_at_a_time() {
     });
     assert_eq!(ops(&plan.steps), ["reduce_window"; 2]);
 }
+
+#[test]
+fn stacks_that_are_indexed_by_data_do_not_double_the_code_at_each_level() {
+    let plan = check([(F32, &[40]), (I32, &[])], |b, [mut x, side]| {
+        for _ in 0..30 {
+            let columns = [b.neg(x)?, b.abs(x)?].map(|column| b.reshape(column, &[40, 1]).unwrap());
+            let chosen = b.dynamic_slice(b.concatenate(&columns, 1)?, &[b.scalar(I32, 0), side], &[40, 1])?;
+            x = b.reshape(chosen, &[40])?;
+        }
+        Ok([x])
+    });
+    assert!(ops(&plan.steps).len() >= 6);
+}

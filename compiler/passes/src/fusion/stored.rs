@@ -205,8 +205,9 @@ impl Stored {
                 _ if in_place => (count as f64 / own[0].elements, 1),
                 _ => (reads_per_element(func, node, k), shared_rows(func, node, k)),
             };
-            // The loop across a few stacked columns is written out, and then they share what they have in common.
-            let way = if stacks_columns(func, node) { 0 } else { k };
+            // The loop across a few stacked columns of an output is written out, so they share what they have in common.
+            let way =
+                |place: &Place| if place.read.same_element && stacks_columns(func, node) { 0 } else { k };
             places[operand].extend(own.iter().map(|place| Place {
                 read: Read {
                     reader: place.read.reader,
@@ -215,7 +216,7 @@ impl Stored {
                     path: match map {
                         _ if count == 1 => Some(0),
                         None => place.read.path,
-                        Some(map) => Some(FxBuildHasher.hash_one((place.read.path, map, way))),
+                        Some(map) => Some(FxBuildHasher.hash_one((place.read.path, map, way(place)))),
                     },
                 },
                 elements: if count == 1 { 1.0 } else { place.elements * reads },

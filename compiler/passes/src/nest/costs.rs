@@ -21,8 +21,9 @@ pub(super) fn find_tile(body: &Body, vector: ExprId, target: &Target) -> Option<
         body.loops.iter().position(|&var| var == vector).filter(|_| is_plain && exprs.extent(vector) >= 8)?;
     let tile = |&var: &ExprId| {
         let is_across = |&id: &ExprId| {
-            matches!(&exprs[id], Expr::Load { address, .. }
-                if exprs.stride(address, var) == Some(1) && exprs.stride(address, vector).is_some_and(|stride| stride.abs() > 1 && !Schedule::shuffles(stride, false)))
+            let Expr::Load { address, .. } = &exprs[id] else { return false };
+            let is_far = |stride: i64| stride.abs() > 1 && !Schedule::shuffles(stride, false);
+            exprs.stride(address, var) == Some(1) && exprs.stride(address, vector).is_some_and(is_far)
         };
         let size = if exprs.extent(var) >= 16 { 16 } else { 8 };
         Tile {
@@ -184,16 +185,35 @@ impl<'a> Costs<'a> {
         Some(saving)
     }
 
-    /// Unrolling saves loop overhead and overlaps chains of dependent ops, but costs time to compile.
+    /// The lanes of each step of a vector loop, in a nest that takes about `cycles`.
     pub fn lanes(&self, var: ExprId, cycles: u64) -> usize {
+        let (body, exprs, registers) = (self.body, &self.body.exprs, self.registers(var, cycles));
+        if narrow::lane_bytes(body, var).is_some() {
+            let longest = body.cuts(var).into_iter().tuple_windows().map(|(from, to)| to - from).max();
+            let most = (self.register_lanes(var) * registers).min(longest.unwrap_or(1) as usize / 2 + 1);
+            return (1 << most.ilog2()).clamp(Schedule::MIN_NARROW_LANES, 64);
+        }
+        let is_wide =
+            exprs.ids().any(|id| matches!(exprs[id], Expr::Apply(..)) && exprs.dtype(id).bytes() == 8);
+        let unit = if is_wide && registers > 1 {
+            (self.target.vector_bytes / 8).max(4)
+        } else {
+            self.register_lanes(var)
+        };
+        // Short elements are interleaved 16 bytes at a time.
+        let blocks =
+            body.stores.iter().filter(|_| body.ways() > 1).map(|store| 16 / exprs.dtype(store.value).bytes());
+        blocks.fold(unit * registers, usize::max).min(exprs.extent(var).next_power_of_two()).max(4)
+    }
+
+    /// Unrolling saves loop overhead and overlaps chains of dependent ops, but costs time to compile.
+    fn registers(&self, var: ExprId, cycles: u64) -> usize {
         let exprs = &self.body.exprs;
         let size: f64 = exprs.ids().filter(|&id| exprs.depends(id, var)).map(|id| self.scalar(id)).sum();
         let totals = exprs
             .ids()
             .map(|id| if let Expr::Reduce(r) = &exprs[id] { r.inputs.len() } else { 0 })
             .sum::<usize>();
-        let is_wide =
-            exprs.ids().any(|id| matches!(exprs[id], Expr::Apply(..)) && exprs.dtype(id).bytes() == 8);
         let registers = match size {
             _ if totals > 0 && size <= 24.0 => 4 / totals.next_power_of_two().min(4),
             ..=8.0 => 4,
@@ -203,24 +223,7 @@ impl<'a> Costs<'a> {
             _ => 1,
         };
         // Each way is a copy already, but long chains of ops overlap only if they are emitted side by side.
-        let registers = (registers / self.body.ways().next_power_of_two())
-            .max(if size > 40.0 { registers / 2 } else { 1 })
-            .max(1);
-        if narrow::lane_bytes(self.body, var).is_some() {
-            let longest = self.body.cuts(var).into_iter().tuple_windows().map(|(from, to)| to - from).max();
-            let most = (self.register_lanes(var) * registers).min(longest.unwrap_or(1) as usize / 2 + 1);
-            return (1 << most.ilog2()).clamp(Schedule::MIN_NARROW_LANES, 64);
-        }
-        let unit = if is_wide && registers > 1 {
-            (self.target.vector_bytes / 8).max(4)
-        } else {
-            self.register_lanes(var)
-        };
-        // Short elements are interleaved a block of 16 bytes at a time.
-        let block = self.body.stores.iter().map(|store| 16 / exprs.dtype(store.value).bytes()).max();
-        (unit * registers)
-            .max(block.filter(|_| self.body.ways() > 1).unwrap_or(1))
-            .min(exprs.extent(var).next_power_of_two())
-            .max(4)
+        let least = if size > 40.0 { registers.div_ceil(2) } else { 1 };
+        (registers / self.body.ways().next_power_of_two()).max(least)
     }
 }

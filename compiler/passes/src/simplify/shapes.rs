@@ -168,6 +168,9 @@ pub(super) fn spread_out_rows(s: &mut Simplifier, op: &Op, operands: &[Value]) -
     else {
         return Ok(None);
     };
+    if low < -(length as i64) || high < -(length as i64) {
+        return Ok(None);
+    }
     s.expand(operands, |b, args| {
         let (last, mut edges) = (dims.len() - 1, padding.to_vec());
         let before = low.rem_euclid(gap as i64 + 1);
