@@ -31,8 +31,8 @@ use crate::layout::Layout;
 use crate::network::Network;
 pub use crate::process::{Process, Run, Tiles};
 pub use crate::report::{Exchange, Placed};
-pub use crate::stack::Transfer;
 use crate::stack::{Interface, stack, stack_alone};
+pub use crate::stack::{Lockstep, Transfer};
 use crate::survey::Survey;
 
 /// The number of shards that [`partition`] would use.
@@ -117,22 +117,24 @@ impl Partitioned {
 
     /// A function without sharding ops that runs all shards, with the signature of the original.
     pub fn whole(&self) -> Result<Func> {
-        self.stack(Interface::Whole)
+        Ok(self.stack(Interface::Whole)?.func)
     }
 
     /// As [`Self::whole`], but each collective gets kernels of its own, which carry its [`Exchange::label`].
     pub fn traced(&self) -> Result<Func> {
-        self.stack(Interface::Traced)
+        Ok(self.stack(Interface::Traced)?.func)
     }
 
     /// As [`Self::whole`], but a parameter or result that is split has a leading dimension with the
-    /// tile of each device.
-    pub fn stacked(&self) -> Result<Func> {
-        self.stack(Interface::Rows)
+    /// tile of each device. So has one whose copies may be unequal, as those of the listed parameters are.
+    pub fn stacked(&self, unequal: &[usize]) -> Result<Lockstep> {
+        self.stack(Interface::Rows(unequal))
     }
 
-    fn stack(&self, interface: Interface) -> Result<Func> {
-        self.plan().map_or_else(|| Ok(self.per_device().clone()), |plan| Ok(stack(plan, interface)?.0))
+    fn stack(&self, interface: Interface) -> Result<Lockstep> {
+        let plain =
+            || Lockstep { func: self.per_device().clone(), transfers: Vec::new(), unequal: Vec::new() };
+        self.plan().map_or_else(|| Ok(plain()), |plan| stack(plan, interface))
     }
 
     pub fn param_shardings(&self) -> &[Sharding] {

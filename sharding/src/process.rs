@@ -5,7 +5,7 @@ use xlift_hlo::{Dims, Error, Func, Op, Origin, Result, Routine, Type, row_major_
 
 use crate::Partitioned;
 use crate::layout::{Layout, Split, holder, part_at, parts, tile_dims, union, without};
-use crate::stack::{Interface, Transfer, stack};
+use crate::stack::{Interface, Lockstep, Transfer, stack};
 
 pub struct Process {
     /// It takes and returns this process's [`Tiles`]. Callback `i` must carry out `transfers[i]`.
@@ -50,7 +50,7 @@ impl Partitioned {
         if let Some(origin) = find_callback(&plan.per_device) {
             return Err(Error::new("a host callback cannot run in several processes").at(origin));
         }
-        let (func, transfers) = stack(plan, Interface::Process(&remote, index))?;
+        let Lockstep { func, transfers, .. } = stack(plan, Interface::Process(&remote, index))?;
         let tiles = |ty: &Type, layout: &Layout, process| Tiles::new(ty, layout, &remote, process);
         let params =
             plan.main.param_types().zip(plan.param_layouts()).map(|(ty, layout)| tiles(ty, layout, index));

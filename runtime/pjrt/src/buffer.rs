@@ -1,6 +1,7 @@
 //! Buffers: tensors that belong to a device, and their way from and to the caller's memory.
 #![allow(unsafe_code)]
 
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use xlift::hlo::{Bytes, ensure, row_major_strides};
@@ -14,6 +15,8 @@ use crate::status::{DONE, Event};
 pub struct Buffer {
     pub ty: Type,
     pub memory: &'static Memory,
+    /// Buffers with the same number are known to be equal.
+    contents: AtomicU64,
     state: Mutex<State>,
 }
 
@@ -27,10 +30,12 @@ struct State {
 
 impl Buffer {
     pub fn new(tensor: Tensor, memory: &'static Memory) -> Box<Self> {
+        static NEXT: AtomicU64 = AtomicU64::new(0);
         let ty = tensor.ty().clone();
         Box::new(Self {
             ty,
             memory,
+            contents: NEXT.fetch_add(1, Ordering::Relaxed).into(),
             state: Mutex::new(State { tensor: Some(tensor), deleted: false, views: 0 }),
         })
     }
@@ -39,6 +44,28 @@ impl Buffer {
         let state = self.state();
         let tensor = state.tensor.as_ref().filter(|_| !state.deleted);
         tensor.cloned().ok_or_else(|| Error::new("Buffer has been deleted or donated."))
+    }
+
+    /// Tensors never change, so a copy shares the bytes.
+    fn copy_to(&self, memory: &'static Memory) -> Result<Box<Self>> {
+        let copy = Self::new(self.tensor()?, memory);
+        copy.mark_equal(self);
+        Ok(copy)
+    }
+
+    /// Reads the bytes only if the two are not yet known to be equal.
+    pub fn equals(&self, other: &Self) -> Result<bool> {
+        if self.contents.load(Ordering::Relaxed) != other.contents.load(Ordering::Relaxed) {
+            if self.tensor()?.bytes()[..] != other.tensor()?.bytes()[..] {
+                return Ok(false);
+            }
+            self.mark_equal(other);
+        }
+        Ok(true)
+    }
+
+    pub fn mark_equal(&self, other: &Self) {
+        self.contents.store(other.contents.load(Ordering::Relaxed), Ordering::Relaxed);
     }
 
     /// Moves the buffer into other memory with the same contents, unless the caller knows its address.
@@ -144,14 +171,13 @@ pub struct CopyTo<'a, Place: 'static> {
     copy: Out<Box<Buffer>>,
 }
 
-/// Tensors never change, so a copy shares the bytes.
 pub fn copy_to_memory(args: &mut CopyTo<Memory>) -> Result<()> {
-    args.copy.set(Buffer::new(args.buffer.tensor()?, args.place));
+    args.copy.set(args.buffer.copy_to(args.place)?);
     Ok(())
 }
 
 pub fn copy_to_device(args: &mut CopyTo<Device>) -> Result<()> {
-    args.copy.set(Buffer::new(args.buffer.tensor()?, args.place.memories()[0]));
+    args.copy.set(args.buffer.copy_to(args.place.memories()[0])?);
     Ok(())
 }
 

@@ -97,13 +97,13 @@ pub fn execute(args: &mut Execute) -> Result<()> {
     let (Loaded { program, devices, .. }, count) = (&**args.loaded, args.device_count);
     // SAFETY: PJRT promises a list of `argument_count` buffers for each device.
     let lists = unsafe { args.arguments.first(count).iter().map(|list| list.first(args.argument_count)) };
-    let results = program.run(&lists.collect_vec(), &args.options.kept)?;
-    for (position, device) in devices.iter().enumerate() {
+    for (number, buffer) in
+        program.run(devices, &lists.collect_vec(), &args.options.kept)?.into_iter().enumerate()
+    {
         // SAFETY: PJRT promises room for all of the program's results on each device.
-        let list = unsafe { args.results.first(count)[position].first_mut(results.len()) };
-        for (index, place) in list.iter_mut().enumerate() {
-            place.set(program.result(&results, index, position, device)?);
-        }
+        let list =
+            unsafe { args.results.first(count)[number % count].first_mut(program.results.slots.len()) };
+        list[number / count].set(buffer);
     }
     if !args.done.is_null() {
         // SAFETY: if the caller wants events, it has room for one from each device.
@@ -135,7 +135,7 @@ pub fn logical_ids(Loaded { program, reports, .. }: &Loaded) -> Lent<'_, [i32; 2
 }
 
 pub fn costs(Loaded { program, reports, .. }: &Loaded) -> Counted<Attribute> {
-    let flops = program.executable.flops() / program.partitioned.shards() as f64;
+    let flops = program.usual.executable.flops() / program.partitioned.shards() as f64;
     reports.costs.get_or_init(|| [Attribute::float("flops", flops as f32)])[..].into()
 }
 
@@ -175,9 +175,9 @@ pub struct MemoryUse {
 
 pub fn memory_use(program: &Program) -> MemoryUse {
     let (arguments, results) = (program.params.bytes(), program.results.bytes());
-    let temporary = program.executable.working_bytes().div_ceil(program.partitioned.shards());
+    let temporary = program.usual.executable.working_bytes().div_ceil(program.partitioned.shards());
     let aliased =
-        program.executable.overwritten().map(|param| program.params.slots[param].tile.bytes()).sum();
+        program.usual.executable.overwritten().map(|param| program.params.slots[param].tile.bytes()).sum();
     let total = arguments + results + temporary - aliased;
     MemoryUse { code: 0, arguments, results, aliased, temporary, on_host: [0; 5], peak: total, total }
 }

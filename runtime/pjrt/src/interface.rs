@@ -1,5 +1,7 @@
 //! A program's parameters or its results, as each device sees them.
 
+use std::collections::HashMap;
+
 use itertools::{Itertools, izip};
 use xlift::Type;
 use xlift::hlo::{OpSharding, Sharding};
@@ -22,16 +24,22 @@ pub struct Slot {
     pub whole: Type,
     /// What one device holds.
     pub tile: Type,
-    /// Whether the compiled code has a row for each device. Otherwise they all share one tensor.
-    pub is_stacked: bool,
+    /// For each device, the first one that holds the same tile.
+    pub first_holders: Vec<usize>,
     pub is_donated: bool,
     /// A position in [`MEMORY_KINDS`].
     pub memory_kind: usize,
 }
 
 impl Interface {
-    pub fn new<'a>(ports: &[Port], types: impl Iterator<Item = &'a Type>, shardings: &[Sharding]) -> Self {
-        let slots = izip!(ports, types, shardings).map(|(port, ty, sharding)| Slot::new(port, ty, sharding));
+    pub fn new<'a>(
+        ports: &[Port],
+        types: impl Iterator<Item = &'a Type>,
+        shardings: &[Sharding],
+        devices: usize,
+    ) -> Self {
+        let slots =
+            izip!(ports, types, shardings).map(|(port, ty, sharding)| Slot::new(port, ty, sharding, devices));
         let slots = slots.collect_vec();
         Self {
             shardings: shardings.iter().map(|sharding| OpSharding::from(sharding).encode()).collect(),
@@ -52,12 +60,15 @@ impl Interface {
 }
 
 impl Slot {
-    fn new(port: &Port, ty: &Type, sharding: &Sharding) -> Self {
+    fn new(port: &Port, ty: &Type, sharding: &Sharding, devices: usize) -> Self {
+        let mut firsts = HashMap::new();
         let kind = port.attributes.get("mhlo.memory_kind").and_then(Attribute::as_str);
         Self {
             whole: ty.clone(),
             tile: ty.with_dims(&sharding.tile_dims(&ty.dims)),
-            is_stacked: !sharding.is_replicated(),
+            first_holders: (0..devices)
+                .map(|device| *firsts.entry(sharding.tile_of(device)).or_insert(device))
+                .collect(),
             is_donated: ["tf.aliasing_output", "jax.buffer_donor"]
                 .iter()
                 .any(|key| port.attributes.get(key).is_some()),

@@ -1,9 +1,12 @@
 //! A program compiled for a number of devices, and how it is run on their buffers.
 
+use std::collections::hash_map::{Entry, HashMap};
+use std::sync::{Arc, Mutex, PoisonError};
+
 use itertools::Itertools;
 use xlift::hlo::{Module, Sharding, bail, ensure};
 use xlift::{Executable, Options, Result, Tensor, Type};
-use xlift_sharding::{Partitioned, partition};
+use xlift_sharding::{Lockstep, Partitioned, partition};
 
 use crate::buffer::{self, Buffer};
 use crate::callbacks::Callbacks;
@@ -17,8 +20,25 @@ pub struct Program {
     pub params: Interface,
     pub results: Interface,
     pub partitioned: Partitioned,
-    pub executable: Executable,
+    /// The code for arguments whose copies are equal on all devices that hold them.
+    pub usual: Variant,
+    /// The code for others, by the positions of those with unequal copies. A `shard_map` without checks makes these.
+    unusual: Mutex<HashMap<Vec<usize>, Arc<Variant>>>,
     callbacks: Callbacks,
+}
+
+pub struct Variant {
+    pub executable: Executable,
+    /// The results whose copies may be unequal.
+    unequal: Vec<usize>,
+}
+
+impl Variant {
+    fn compile(partitioned: &Partitioned, params: &Interface, unequal: &[usize]) -> Result<Self> {
+        let (Lockstep { func, unequal, .. }, donated) =
+            (partitioned.stacked(unequal)?, params.donated().collect_vec());
+        Ok(Self { executable: Executable::compile_donating(&func, &donated, &Options::default())?, unequal })
+    }
 }
 
 impl Program {
@@ -29,15 +49,24 @@ impl Program {
         let mut module = source.import_static()?;
         close_unless_free(&mut module.param_shardings, module.main.param_types(), &options.free_params);
         close_unless_free(&mut module.result_shardings, module.main.result_types(), &options.free_results);
-        let partitioned = partition_evenly(&mut module, assignment.device_ids().count())?;
-        let params =
-            Interface::new(source.params(), module.main.param_types(), partitioned.param_shardings());
-        let results =
-            Interface::new(source.results(), module.main.result_types(), partitioned.result_shardings());
-        let donated = params.donated().collect_vec();
+        let devices = assignment.device_ids().count();
+        let partitioned = partition_evenly(&mut module, devices)?;
+        let params = Interface::new(
+            source.params(),
+            module.main.param_types(),
+            partitioned.param_shardings(),
+            devices,
+        );
+        let results = Interface::new(
+            source.results(),
+            module.main.result_types(),
+            partitioned.result_shardings(),
+            devices,
+        );
         Ok(Self {
             name: source.name().unwrap_or("main").into(),
-            executable: Executable::compile_donating(&partitioned.stacked()?, &donated, &Options::default())?,
+            usual: Variant::compile(&partitioned, &params, &[])?,
+            unusual: Mutex::default(),
             callbacks: Callbacks::of(&module.main, &partitioned)?,
             assignment,
             params,
@@ -46,43 +75,67 @@ impl Program {
         })
     }
 
-    /// Runs on each device's arguments, and returns the results for [`Self::result`]. Donated arguments are
-    /// deleted, but for those at the positions `kept`.
-    pub fn run(&self, args: &[&[&Buffer]], kept: &[usize]) -> Result<Vec<Tensor>> {
-        let (devices, params) = (self.partitioned.shards(), self.params.slots.len());
-        ensure!(args.len() == devices, "{} is for {devices} devices, not {}", self.name, args.len());
+    /// Runs on each device's arguments, and returns each result's buffers on these devices, one result after
+    /// another. Donated arguments are deleted, but for those at the positions `kept`.
+    #[expect(clippy::vec_box, reason = "the caller takes each buffer by its address")]
+    pub fn run(&self, devices: &[&Device], args: &[&[&Buffer]], kept: &[usize]) -> Result<Vec<Box<Buffer>>> {
+        let (count, params) = (devices.len(), self.params.slots.len());
+        ensure!(args.len() == count, "{} is for {count} devices, not {}", self.name, args.len());
         ensure!(args.iter().all(|list| list.len() == params), "{} takes {params} arguments", self.name);
-        let tensors = (0..params).map(|index| self.argument(args, index)).try_collect()?;
+        let unusual = self.unusual_variant(args)?;
+        let Variant { executable, unequal } = unusual.as_deref().unwrap_or(&self.usual);
+        let arguments = executable.params().iter().enumerate();
+        let tensors = arguments.map(|(index, ty)| self.argument(args, index, ty)).try_collect()?;
         // Deleting them first leaves the run as the sole owner of their memory.
         for index in self.params.donated().filter(|index| !kept.contains(index)) {
             args.iter().for_each(|list| list[index].delete());
         }
-        self.executable.run_donating(tensors, &|id, operands| self.callbacks.call(id, operands))
+        let results = executable.run_donating(tensors, &|id, operands| self.callbacks.call(id, operands))?;
+        let mut buffers: Vec<Box<Buffer>> = Vec::with_capacity(results.len() * count);
+        for (index, (result, slot)) in results.iter().zip(&self.results.slots).enumerate() {
+            for (position, (device, &first)) in devices.iter().zip(&slot.first_holders).enumerate() {
+                let is_stacked = *result.ty() != slot.tile;
+                let tile = if is_stacked { buffer::row(result, position)? } else { result.clone() };
+                let buffer = Buffer::new(tile, device.memories()[slot.memory_kind]);
+                if first < position && !unequal.contains(&index) {
+                    buffer.mark_equal(&buffers[index * count + first]);
+                }
+                buffers.push(buffer);
+            }
+        }
+        Ok(buffers)
     }
 
-    fn argument(&self, args: &[&[&Buffer]], index: usize) -> Result<Tensor> {
+    /// `None` if the copies of every argument are equal.
+    fn unusual_variant(&self, args: &[&[&Buffer]]) -> Result<Option<Arc<Variant>>> {
+        let mut unequal = Vec::new();
+        for (index, slot) in self.params.slots.iter().enumerate() {
+            for (list, &first) in args.iter().zip(&slot.first_holders) {
+                if !list[index].equals(args[first][index])? {
+                    unequal.push(index);
+                    break;
+                }
+            }
+        }
+        if unequal.is_empty() {
+            return Ok(None);
+        }
+        Ok(Some(match self.unusual.lock().unwrap_or_else(PoisonError::into_inner).entry(unequal) {
+            Entry::Occupied(known) => known.get().clone(),
+            Entry::Vacant(place) => {
+                let variant = Variant::compile(&self.partitioned, &self.params, place.key())?;
+                place.insert(variant.into()).clone()
+            }
+        }))
+    }
+
+    /// The compiled code takes a `ty`, which is either the one tensor that all devices hold or a row for each.
+    fn argument(&self, args: &[&[&Buffer]], index: usize, ty: &Type) -> Result<Tensor> {
         let (slot, tiles) = (&self.params.slots[index], args.iter().map(|list| list[index]));
         if let Some(wrong) = tiles.clone().find(|buffer| buffer.ty != slot.tile) {
             bail!("argument {index} of {} must be a {}, not a {}", self.name, slot.tile, wrong.ty);
         }
-        if slot.is_stacked {
-            buffer::stack(tiles, &self.executable.params()[index])
-        } else {
-            args[0][index].tensor()
-        }
-    }
-
-    /// The part of a result that is for the device at a position in the assignment.
-    pub fn result(
-        &self,
-        results: &[Tensor],
-        index: usize,
-        position: usize,
-        device: &Device,
-    ) -> Result<Box<Buffer>> {
-        let (slot, whole) = (&self.results.slots[index], &results[index]);
-        let tile = if slot.is_stacked { buffer::row(whole, position)? } else { whole.clone() };
-        Ok(Buffer::new(tile, device.memories()[slot.memory_kind]))
+        if *ty == slot.tile { args[0][index].tensor() } else { buffer::stack(tiles, ty) }
     }
 }
 

@@ -165,6 +165,50 @@ def test_manual_collectives() -> None:
     assert_close(jax.pmap(lambda x: x - lax.pmax(x, "i"), "i")(X[:4]), X[:4] - X[:4].max(0))
 
 
+def shards(array: Any) -> list[Any]:
+    return [np.asarray(shard.data).tolist() for shard in array.addressable_shards]
+
+
+def unchecked(function: Callable[..., Any], given: Any, returned: P, **options: Any) -> Any:
+    return jax.jit(
+        jax.shard_map(function, mesh=mesh(), in_specs=given, out_specs=returned, check_vma=False), **options
+    )
+
+
+@pytest.mark.usefixtures("either_route")
+@pytest.mark.parametrize("declared", [P(), P("x"), P("y")])
+def test_each_device_keeps_its_own_copy_of_a_tile(declared: P) -> None:
+    each = P(("x", "y"))
+    unequal = unchecked(lambda x: x, each, declared)(np.arange(4))
+    assert shards(unequal) == [[0], [1], [2], [3]]
+    assert shards(jax.jit(lambda x: x * 2)(unequal)) == [[0], [2], [4], [6]]
+
+    add = unchecked(jnp.add, declared, each)
+    equal = jax.device_put(np.full(unequal.shape, 10), unequal.sharding)
+    assert add(equal, equal).tolist() == [20, 20, 20, 20]
+    assert add(equal, unequal).tolist() == [10, 11, 12, 13]
+    assert add(unequal, unequal).tolist() == [0, 2, 4, 6]
+    total = unchecked(lambda x: lax.psum(x, ("x", "y")), declared, P(), donate_argnums=0)
+    assert shards(total(unequal)) == [[6]] * 4
+
+
+def test_copies_that_the_caller_assembled_may_be_unequal() -> None:
+    copies = [jax.device_put(np.int32([i // 3]), device) for i, device in enumerate(jax.devices())]
+    array = jax.make_array_from_single_device_arrays((1,), NamedSharding(mesh(), P()), copies)
+    assert unchecked(lambda x: x, P(), P(("x", "y")))(array).tolist() == [0, 0, 0, 1]
+
+
+@pytest.mark.skipif(_jax.version < (0, 12), reason="JAX leaves unreduced axes to the compiler")
+def test_an_unreduced_array_has_a_term_on_each_device() -> None:
+    with jax.set_mesh(jax.make_mesh((4,), ("x",), (jax.sharding.AxisType.Explicit,))):
+        unreduced = P(unreduced={"x"})
+        split = jax.shard_map(lambda x: lax.pcast(x, "x", to="unreduced"), out_specs=unreduced)
+        terms = jax.jit(split)(jax.device_put(np.arange(4), P("x")))
+        as_they_are = jax.jit(jax.shard_map(lambda x: x, out_specs=P(), check_vma=False))(terms)
+        assert shards(terms) == shards(as_they_are) == [[0], [1], [2], [3]]
+        assert shards(jax.reshard(terms, P())) == [[6]] * 4
+
+
 def test_threads_compile_and_call_at_once() -> None:
     with ThreadPoolExecutor(8) as pool:
         sums = list(pool.map(lambda i: float(jnp.ones(1 + i % 16).sum()), range(128)))

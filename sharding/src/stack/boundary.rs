@@ -1,6 +1,6 @@
 //! The forms in which a stacked function takes its arguments and returns its results.
 
-use itertools::Itertools;
+use itertools::{Itertools, izip};
 use xlift_hlo::{Builder, DimSharding, Dims, Func, Origin, Result, Sharding, Type, Value};
 
 use super::rows::{from_tiles, take, to_tiles, with_leading};
@@ -15,13 +15,22 @@ pub enum Interface<'a> {
     Whole,
     /// Whole tensors, and no collective is fused with its neighbours.
     Traced,
-    /// A row for each device, under the sharding that is reported for the tensor. Replicated ones are whole.
-    Rows,
+    /// A row for each device, under the sharding that is reported for the tensor. Replicated ones are whole,
+    /// unless their copies may be unequal, as those of the listed parameters are.
+    Rows(&'a [usize]),
     /// A row for each distinct tile of one process, which is the given part of these atoms.
     Process(&'a Split, usize),
 }
 
-pub fn stack(plan: &Plan, interface: Interface) -> Result<(Func, Vec<Transfer>)> {
+/// A function that runs all devices of a process.
+pub struct Lockstep {
+    pub func: Func,
+    pub transfers: Vec<Transfer>,
+    /// The results whose copies may be unequal, because a manual region returned them without making them agree.
+    pub unequal: Vec<usize>,
+}
+
+pub fn stack(plan: &Plan, interface: Interface) -> Result<Lockstep> {
     let (remote, process) = match interface {
         Interface::Process(remote, process) => (remote.clone(), process),
         _ => (Split::new(), 0),
@@ -32,16 +41,22 @@ pub fn stack(plan: &Plan, interface: Interface) -> Result<(Func, Vec<Transfer>)>
     let stacker = Stacker { b: &b, context: &context, devices: &devices };
 
     let params = plan.main.param_types().zip(plan.param_layouts()).zip(&plan.param_shardings);
-    let params =
-        params.map(|((ty, layout), sharding)| Port { stacker, ty, layout, sharding }.receive(interface));
+    let params = params.enumerate().map(|(index, ((ty, layout), sharding))| {
+        let is_unequal = matches!(interface, Interface::Rows(unequal) if unequal.contains(&index));
+        Port { stacker, ty, layout, sharding, is_unequal }.receive(interface)
+    });
     let results = stacker.func(&plan.per_device, params.collect::<Result<_>>()?)?;
     b.set_origin(&Origin::default());
-    let ports = plan.main.result_types().zip(plan.result_layouts()).zip(&plan.result_shardings);
-    let results = ports
-        .zip(&results)
-        .map(|(((ty, layout), sharding), x)| Port { stacker, ty, layout, sharding }.deliver(x, interface));
-    let results = results.collect::<Result<Vec<_>>>()?;
-    Ok((b.finish(&results), context.transfers.into_inner()))
+    let ports = izip!(plan.main.result_types(), plan.result_layouts(), &plan.result_shardings, &results);
+    let ports = ports.map(|(ty, layout, sharding, x)| {
+        let is_unequal = !without(&x.along, &union(layout)).is_empty();
+        Port { stacker, ty, layout, sharding, is_unequal }
+    });
+    let ports = ports.collect_vec();
+    let results: Vec<_> =
+        ports.iter().zip(&results).map(|(port, x)| port.deliver(x, interface)).try_collect()?;
+    let unequal = ports.iter().positions(|port| port.is_unequal).collect();
+    Ok(Lockstep { func: b.finish(&results), transfers: context.transfers.into_inner(), unequal })
 }
 
 /// One collective by itself, on an operand with a row for each device.
@@ -61,6 +76,8 @@ struct Port<'a> {
     layout: &'a Layout,
     /// It differs from the layout if it was annotated on a mesh that does not fit with the program's.
     sharding: &'a Sharding,
+    /// Whether devices that hold the same tile may have different values in it.
+    is_unequal: bool,
 }
 
 impl Port<'_> {
@@ -71,10 +88,11 @@ impl Port<'_> {
             Interface::Process(..) => {
                 return Ok(Stacked { value: b.param(stacked_type(&tile, &along)), along });
             }
-            Interface::Rows if !self.sharding.is_replicated() => {
+            Interface::Rows(_) if self.has_rows() => {
                 let dims = with_leading(grid.size(), &self.sharding.tile_dims(&self.ty.dims));
                 let rows = b.param(self.ty.with_dims(&dims));
                 if self.is_native() {
+                    let along = if self.is_unequal { grid.atoms.clone() } else { along };
                     let devices =
                         stacker.positions(&along).map(|position| Some(grid.device(position))).collect_vec();
                     return Ok(Stacked { value: take(b, rows, &devices)?, along });
@@ -104,12 +122,12 @@ impl Port<'_> {
         };
         match interface {
             Interface::Process(..) => Ok(stacker.spread(x, &self.along())?.value),
-            Interface::Rows if !self.sharding.is_replicated() && self.is_native() => {
+            Interface::Rows(_) if self.has_rows() && self.is_native() => {
                 for_each_device(stacker.rows(x, &x.along)?, &|device| {
                     part_at(&x.along, grid.position(device))
                 })
             }
-            Interface::Rows if !self.sharding.is_replicated() => {
+            Interface::Rows(_) if self.has_rows() => {
                 for_each_device(to_tiles(b, whole()?, &self.declared_grid())?, &|device| {
                     self.declared_tile(device)
                 })
@@ -132,8 +150,15 @@ impl Port<'_> {
         self.layout.iter().map(|split| parts(split)).collect()
     }
 
+    fn has_rows(&self) -> bool {
+        self.is_unequal || !self.sharding.is_replicated()
+    }
+
     fn is_native(&self) -> bool {
         let grid = self.stacker.context.grid;
+        if self.sharding.is_replicated() {
+            return is_replicated(self.layout);
+        }
         grid.same_order(&self.sharding.mesh) && grid.layout(self.sharding).as_ref() == Some(self.layout)
     }
 

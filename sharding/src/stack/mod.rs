@@ -16,7 +16,7 @@ use itertools::Itertools;
 use rustc_hash::FxHashMap;
 use xlift_hlo::{Builder, DType, Func, Node, Op, Region, Result, Tensor, Type, Value, ValueMap, evaluate_op};
 
-pub use self::boundary::{Interface, stack, stack_alone};
+pub use self::boundary::{Interface, Lockstep, stack, stack_alone};
 pub use self::collective::Transfer;
 use self::control::{Needs, Variant};
 use crate::grid::Grid;

@@ -71,7 +71,9 @@ fn matches_unsharded(module: &Module, shards: Option<usize>, args: &[Tensor]) ->
         |(ty, numbers): (Type, Vec<Option<f64>>)| Tensor::from_fn(ty, |i| numbers[i].unwrap_or(f64::NAN));
     let args = args.iter().zip(partitioned.param_shardings()).map(rows).map(tensor).collect_vec();
     let expected = expected.iter().zip(partitioned.result_shardings()).map(rows);
-    for (actual, (ty, expected)) in run(partitioned.stacked(), &args).iter().zip(expected) {
+    for (actual, (ty, expected)) in
+        run(partitioned.stacked(&[]).map(|stacked| stacked.func), &args).iter().zip(expected)
+    {
         assert_eq!(*actual.ty(), ty, "{case}");
         let real = numbers(actual).into_iter().zip(&expected).map(|(number, real)| real.and(Some(number)));
         assert_eq!(real.collect_vec(), expected, "stacked: {case}");
