@@ -1,6 +1,7 @@
 //! Questions about the regions that combine or compare scalars.
 
 use itertools::Itertools;
+use rustc_hash::FxHashMap;
 use xlift_hlo::{
     Binary, Builder, DType, Func, Number, Op, Region, Result, Scalar, Tensor, Unary, ValueMap, Values,
     evaluate,
@@ -23,18 +24,30 @@ pub fn plain_combiner(combiner: &Func) -> Option<(Binary, Number)> {
 /// Whether a combiner gives the same results with its two sides swapped.
 pub fn commutes(combiner: &Func) -> bool {
     let mut orders = [(f64::NAN, f64::NAN)].into_iter().chain(ORDERS);
-    is_separable(combiner) || (only_compares(combiner) && orders.all(|order| commutes_on(combiner, order)))
+    is_symmetric(combiner) || (only_compares(combiner) && orders.all(|order| commutes_on(combiner, order)))
 }
 
-/// Whether each result is a commutative op on its own pair of parameters.
-fn is_separable(combiner: &Func) -> bool {
-    let (left, right) = combiner.params().split_at(combiner.results().len());
-    combiner.results().iter().enumerate().all(|(k, &result)| {
-        combiner.producer(result).is_some_and(|node| {
-            matches!(node.op, Op::Map(Scalar::Binary(op)) if op.identity(combiner.ty(result).dtype).is_some())
-                && (node.operands[..] == [left[k], right[k]] || node.operands[..] == [right[k], left[k]])
-        })
-    })
+/// Whether swapping the sides only swaps the operands of commutative ops, as in a sum or a complex product.
+fn is_symmetric(combiner: &Func) -> bool {
+    let mut terms = FxHashMap::default();
+    let (params, sides) = (combiner.params(), combiner.results().len());
+    let mut results = |shift: usize| {
+        let mut term = ValueMap::new(combiner, 0);
+        params.iter().enumerate().for_each(|(k, &param)| term[param] = (k + shift) % params.len());
+        for node in combiner.nodes() {
+            let mut operands = node.operands.iter().map(|&operand| term[operand]).collect_vec();
+            if matches!(node.op, Op::Map(Scalar::Binary(op)) if op.identity(combiner.ty(node.results[0]).dtype).is_some())
+            {
+                operands.sort_unstable();
+            }
+            for (k, &result) in node.results.iter().enumerate() {
+                let new = params.len() + terms.len();
+                term[result] = *terms.entry((&node.op, operands.clone(), k)).or_insert(new);
+            }
+        }
+        combiner.results().iter().map(|&result| term[result]).collect_vec()
+    };
+    results(0) == results(sides)
 }
 
 /// Whether a combiner picks the better of two (value, position) pairs, whichever side it is on, and the left

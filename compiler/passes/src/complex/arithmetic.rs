@@ -21,9 +21,7 @@ pub(super) fn apply<'a>(op: Scalar, parts: &[Expr<'a>]) -> Vec<Expr<'a>> {
         Scalar::Unary(Unary::Imag) => return vec![z[1]],
         Scalar::Unary(Unary::Abs) => return vec![abs(z)],
         Scalar::Unary(Unary::Exp) => exp(z),
-        Scalar::Unary(op) => {
-            function(op, wide(z), if z[0].dtype() == DType::F32 { unscaled_abs } else { abs })
-        }
+        Scalar::Unary(op) => function(op, wide(z), z[0].dtype() == DType::F32),
         Scalar::Binary(Binary::Complex) => z,
         Scalar::Binary(Binary::Mul) => multiply(z, w),
         Scalar::Binary(Binary::Div) => divide(z, w),
@@ -36,23 +34,26 @@ pub(super) fn apply<'a>(op: Scalar, parts: &[Expr<'a>]) -> Vec<Expr<'a>> {
     result.map(|part| part.convert(z[0].dtype())).into()
 }
 
-/// `abs` is the quickest magnitude that suits the range of `z`.
-fn function<'a>(op: Unary, z @ [x, y]: Complex<'a>, abs: fn(Complex) -> Expr) -> Complex<'a> {
+/// Parts that are `widened` have range and precision to spare.
+fn function(op: Unary, z @ [x, y]: Complex, widened: bool) -> Complex {
+    let abs = if widened { unscaled_abs } else { abs };
     match op {
         Unary::Sign => {
             let norm = abs(z);
-            z.map(|part| norm.eq(0.0).select(part, part / norm))
+            let inverse = 1.0 / norm;
+            z.map(|part| norm.eq(0.0).select(part, if widened { part * inverse } else { part / norm }))
         }
-        Unary::Sqrt => sqrt(z, abs),
-        Unary::Rsqrt => reciprocal(sqrt(z, abs)),
+        Unary::Sqrt => sqrt(z, widened),
+        Unary::Rsqrt => reciprocal(sqrt(z, widened)),
         Unary::Cbrt => {
             let (norm, angle) = (abs(z).cbrt(), y.atan2(x) / 3.0);
             [norm * angle.cos(), norm * angle.sin()]
         }
         Unary::Exp2 => exp([x * LN_2, y * LN_2]),
         Unary::Expm1 => {
-            let ([re, im], half) = (exp(z), (0.5 * y).sin());
-            [x.abs().lt(1.0).select(x.expm1() * y.cos() - 2.0 * half * half, re - 1.0), im]
+            let ([re, im], sin, cos) = (exp(z), y.sin(), y.cos());
+            let versine = cos.gt(0.0).select(sin * sin / (1.0 + cos), 1.0 - cos);
+            [x.abs().lt(1.0).select(x.expm1() * cos - versine, re - 1.0), im]
         }
         Unary::Log => log(z),
         Unary::Log2 => log(z).map(|part| part / LN_2),
@@ -131,13 +132,16 @@ fn unless_infinite<'a>([x, y]: Complex<'a>, magnitude: Expr<'a>) -> Expr<'a> {
     (x.is_infinite() | y.is_infinite()).select(f64::INFINITY, magnitude)
 }
 
-fn sqrt<'a>(z @ [x, y]: Complex<'a>, abs: fn(Complex) -> Expr) -> Complex<'a> {
-    // Scaling by a power of 4 keeps the sum from overflowing, or from losing digits as a subnormal.
-    let tiny = x.abs().max(y.abs()).lt(1e-290);
-    let root_of_scale = tiny.select(2f64.powi(54), x.constant(0.5));
-    let scaled = z.map(|part| part * root_of_scale * root_of_scale);
-    let larger =
-        (0.5 * (scaled[0].abs() + abs(scaled))).sqrt() * tiny.select(2f64.powi(-54), x.constant(2.0));
+fn sqrt(z @ [x, y]: Complex, widened: bool) -> Complex {
+    let larger = if widened {
+        (0.5 * (x.abs() + unscaled_abs(z))).sqrt()
+    } else {
+        // Scaling by a power of 4 keeps the sum from overflowing, or from losing digits as a subnormal.
+        let tiny = x.abs().max(y.abs()).lt(1e-290);
+        let root_of_scale = tiny.select(2f64.powi(54), x.constant(0.5));
+        let scaled = z.map(|part| part * root_of_scale * root_of_scale);
+        (0.5 * (scaled[0].abs() + abs(scaled))).sqrt() * tiny.select(2f64.powi(-54), x.constant(2.0))
+    };
     let smaller = larger.eq(0.0).select(0.0, y.abs() / (2.0 * larger));
     let parts = [x.lt(0.0).select(smaller, larger), x.lt(0.0).select(larger, smaller)];
     let [re, im] = parts.map(|part| y.is_infinite().select(f64::INFINITY, part));
@@ -149,8 +153,8 @@ fn exp([x, y]: Complex) -> Complex {
     let halved = x.gt(x.by_precision(88.0, 709.0));
     let e = halved.select(0.5 * x, x).exp();
     let rest = halved.select(e, e.constant(1.0));
-    let y = (e.eq(0.0) & !y.is_finite()).select(0.0, y);
-    [y.cos() * e * rest, y.eq(0.0).select(y, y.sin() * e * rest)]
+    let vanishes = e.eq(0.0) & !y.is_finite();
+    [vanishes.select(0.0, y.cos() * e * rest), vanishes.select(0.0, y.eq(0.0).select(y, y.sin() * e * rest))]
 }
 
 fn log(z @ [x, y]: Complex) -> Complex {
@@ -172,7 +176,7 @@ fn pow<'a>(z @ [a, b]: Complex<'a>, w @ [c, d]: Complex<'a>) -> Complex<'a> {
 /// `-i log((x + iy) / √(x² + y²))`.
 fn atan2<'a>(y: Complex<'a>, x: Complex<'a>) -> Complex<'a> {
     let ([a, b], [c, d]) = (multiply(x, x), multiply(y, y));
-    let [re, im] = log(divide([x[0] - y[1], x[1] + y[0]], sqrt([a + c, b + d], abs)));
+    let [re, im] = log(divide([x[0] - y[1], x[1] + y[0]], sqrt([a + c, b + d], false)));
     [im, -re]
 }
 
@@ -180,9 +184,9 @@ fn tanh([x, y]: Complex) -> Complex {
     // Beyond this the real part is ±1, and the imaginary part underflows.
     let [sinh, cosh] = hyperbolic(x.min(350.0).max(-350.0));
     let (sin, cos) = (y.sin(), y.cos());
-    let divisor = sinh * sinh + cos * cos;
-    let re = x.abs().gt(20.0).select(x.constant(1.0).copysign(x), sinh * cosh / divisor);
-    [re, x.abs().gt(350.0).select(0.0 * sin * cos, y.eq(0.0).select(y, sin * cos / divisor))]
+    let inverse = 1.0 / (sinh * sinh + cos * cos);
+    let re = x.abs().gt(20.0).select(x.constant(1.0).copysign(x), sinh * cosh * inverse);
+    [re, x.abs().gt(350.0).select(0.0 * sin * cos, y.eq(0.0).select(y, sin * cos * inverse))]
 }
 
 /// The hyperbolic sine and cosine.

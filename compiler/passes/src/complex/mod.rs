@@ -97,6 +97,9 @@ impl<'a> Splitter<'a> {
                 self.whole[node.results[0]] = Some(whole);
                 continue;
             }
+            if let Some(whole) = self.move_as_words(node)? {
+                self.whole[node.results[0]] = Some(whole);
+            }
             let mut parts = self.node(node)?.into_iter();
             for &result in &node.results {
                 self.parts[result] = parts.by_ref().take(part_count(self.func.ty(result))).collect();
@@ -122,6 +125,35 @@ impl<'a> Splitter<'a> {
             None => view(self.b, pack(self.b, parts)?, ty)?,
         };
         Ok(*self.whole[value].insert(whole))
+    }
+
+    /// A rearrangement of whole `complex<f32>` tensors, as one of 64-bit integers. It is dead code if only the
+    /// parts are used.
+    fn move_as_words(&self, node: &Node) -> Result<Option<Value>> {
+        use Op::*;
+        let (b, is_complex) = (self.b, |x: Value| self.func.ty(x).dtype == DType::C64);
+        let op = match &node.op {
+            op @ (Reshape(_)
+            | Transpose(_)
+            | Slice(_)
+            | Reverse(_)
+            | Broadcast { .. }
+            | Concatenate(_)
+            | Pad(_)
+            | DynamicSlice(_)
+            | Gather { .. }) => op,
+            _ => return Ok(None),
+        };
+        if !is_complex(node.results[0])
+            || node.operands.iter().any(|&x| is_complex(x) && self.whole[x].is_none())
+        {
+            return Ok(None);
+        }
+        let operands = node.operands.iter().map(|&x| match self.whole[x] {
+            Some(whole) if is_complex(x) => b.bitcast_convert(whole, DType::U64),
+            whole => Ok(whole.unwrap_or_else(|| self.parts[x][0])),
+        });
+        b.bitcast_convert(b.op(op.clone(), &operands.collect::<Result<Values>>()?)?, DType::C64).map(Some)
     }
 
     /// An update of a tensor that is whole, as one of its pairs of reals. That saves splitting and joining it.

@@ -66,6 +66,11 @@ fn every_scalar_op_keeps_its_value() {
 fn ops_with_regions_and_layouts_keep_their_values() {
     check("sum", |b, z, w| b.reduce(Binary::Add, b.concatenate(&[z, w], 0)?, &[0]));
     check("max", |b, z, _| b.reduce(Binary::Max, b.reshape(z, &[5, 5])?, &[1]));
+    check("rearrangement", |b, z, w| {
+        let square = b.transpose(b.reshape(b.reverse(z, &[0])?, &[5, 5])?, &[1, 0])?;
+        let corner = b.reshape(b.slice_dim(w, 0, 7..8)?, &[])?;
+        b.concatenate(&[b.pad_dim(square, corner, 0, 1, 2)?, b.broadcast_to(corner, &[2, 5])?], 0)
+    });
     check("dot", |b, z, w| b.dot(z, b.add(w, b.iota(b.ty(w), 0)?)?, DotDims::contracting(0, 0)));
     check("mixed dot", |b, z, w| b.dot(z, b.real(w)?, DotDims::contracting(0, 0)));
     check("fft", |b, z, w| b.mul(b.fft(b.conj(z)?, FftKind::Forward, &[25])?, w));
