@@ -31,6 +31,7 @@ pub fn emit(nest: &Nest, call: &KernelCall, known: &[First], b: &Builder) -> Vec
         exprs: &body.exprs,
         schedule: &nest.schedule,
         uses: body.use_counts(),
+        heights: heights(&body.exprs),
         cut: loops::choose_cuts(nest),
         values: vec![Cell::new(None); count],
         emitted: RefCell::default(),
@@ -51,6 +52,16 @@ pub fn emit(nest: &Nest, call: &KernelCall, known: &[First], b: &Builder) -> Vec
     body.stores.iter().map(first).collect()
 }
 
+fn heights(exprs: &Exprs) -> Vec<u32> {
+    let mut heights = Vec::with_capacity(exprs.ids().len());
+    for id in exprs.ids() {
+        let mut height = 0;
+        exprs[id].for_each_operand(|operand| height = height.max(heights[operand.index()] + 1));
+        heights.push(height);
+    }
+    heights
+}
+
 struct Emitter<'a> {
     b: &'a Builder,
     call: &'a KernelCall,
@@ -58,6 +69,8 @@ struct Emitter<'a> {
     exprs: &'a Exprs,
     schedule: &'a Schedule,
     uses: Vec<u32>,
+    /// The length of the longest chain that ends in each expression.
+    heights: Vec<u32>,
     /// The variables whose loops are emitted piece by piece, so that no branch on them is left.
     cut: Vec<ExprId>,
     /// The value of each expression that is in scope. A vector loop's variable holds its first lane.
@@ -180,6 +193,10 @@ impl Emitter<'_> {
                     );
                 }
             }
+        }
+        // What comes first waits in registers for the rest, so the longest chain does.
+        if let Some(&deepest) = operands.iter().rev().max_by_key(|id| self.heights[id.index()]) {
+            self.value(deepest);
         }
         let values: SmallVec<[Value; 3]> = operands.iter().map(|&operand| self.value(operand)).collect();
         match (op, &values[..]) {

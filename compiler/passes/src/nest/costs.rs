@@ -223,7 +223,11 @@ impl<'a> Costs<'a> {
             _ => 1,
         };
         // Each way is a copy already, but long chains of ops overlap only if they are emitted side by side.
-        let least = if size > 40.0 { registers.div_ceil(2) } else { 1 };
+        let least = match size {
+            ..=40.0 => 1,
+            ..=100.0 => registers.div_ceil(2),
+            _ => registers,
+        };
         (registers / self.body.ways().next_power_of_two()).max(least)
     }
 }
