@@ -199,7 +199,7 @@ pub struct FloatFormat {
 }
 
 impl FloatFormat {
-    const fn sign_bit(self) -> u64 {
+    pub const fn sign_bit(self) -> u64 {
         1 << (self.exponent_bits + self.mantissa_bits)
     }
 
@@ -210,6 +210,11 @@ impl FloatFormat {
             Specials::NanIsAllOnes | Specials::PowersOfTwo => self.sign_bit() - 2,
             Specials::NanIsNegativeZero | Specials::Finite => self.sign_bit() - 1,
         }
+    }
+
+    /// The largest magnitude that is not a NaN's.
+    pub fn max_number_bits(self) -> u64 {
+        self.max_finite_bits() + u64::from(self.specials == Specials::Ieee)
     }
 
     pub fn max_finite(self) -> f64 {
@@ -223,8 +228,7 @@ impl FloatFormat {
         let (exponent, mantissa) =
             (magnitude >> self.mantissa_bits, magnitude & ((1 << self.mantissa_bits) - 1));
         if magnitude > self.max_finite_bits() {
-            let infinite = self.specials == Specials::Ieee && mantissa == 0;
-            return if infinite { f64::INFINITY } else { f64::NAN }.copysign(sign);
+            return if magnitude == self.max_number_bits() { f64::INFINITY } else { f64::NAN }.copysign(sign);
         }
         if self.specials == Specials::NanIsNegativeZero && bits == self.sign_bit() {
             return f64::NAN;

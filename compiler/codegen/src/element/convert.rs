@@ -2,7 +2,7 @@
 
 use xlift_hlo::{DType, Kind};
 
-use super::narrow_float::{format, rounded};
+use super::narrow_float::{decode, encode, format, rounded};
 use super::{integer, register, select, to_bool};
 use crate::kir::{Builder, Elem, Value};
 
@@ -18,7 +18,8 @@ pub fn convert(b: &Builder, from: DType, to: DType, x: Value) -> Value {
             let number = select(b, x, b.constant(elem.x(1), 1), b.constant(elem.x(1), 0));
             if to == DType::F8E8M0FNU { rounded(b, to, number) } else { number }
         }
-        (_, Kind::Float) if to.bits() < 32 => rounded(b, to, to_single_for(b, from, to, x)),
+        (Kind::Float, Kind::Float) if to.bits() < 32 => rounded(b, to, to_single_for(b, from, to, x)),
+        (_, Kind::Float) if to.bits() < 32 => integer_to_narrow(b, from, to, x),
         (Kind::Float, Kind::Float) => b.convert(x, elem),
         (Kind::Float, _) => saturate(b, to, x),
         (_, Kind::Float) if to == DType::F32 => integer_to_single(b, from, x),
@@ -55,18 +56,36 @@ fn saturate(b: &Builder, to: DType, x: Value) -> Value {
 
 /// An `F32` that rounds to the same narrow float as `x` does.
 fn to_single_for(b: &Builder, from: DType, to: DType, x: Value) -> Value {
-    let overflows_before_rounding = format(to).max_finite() < f64::from(1 << 24);
     match from {
         // This type has no zero, so what is positive has to stay so.
         DType::F64 if to == DType::F8E8M0FNU => {
             round_to_odd(b, b.select(b.gt(x, 0.0), b.max(x, 2f64.powi(-130)), x))
         }
         DType::F64 => round_to_odd(b, x),
-        _ if from.is_float() => x,
-        _ if from.bits() < 32 || overflows_before_rounding => integer_to_single(b, from, x),
-        _ if from.bits() == 32 => fitted(b, from, x, Elem::F32),
-        _ => round_to_odd(b, fitted(b, from, x, Elem::F64)),
+        _ => x,
     }
+}
+
+/// Goes by way of the nearest `F32`, unless that may have moved the integer onto a tie of `to`, which is rare.
+fn integer_to_narrow(b: &Builder, from: DType, to: DType, x: Value) -> Value {
+    let is_long = from.bits() == 64;
+    let near = b.convert(extend(b, from, x, if is_long { Elem::F64 } else { Elem::F32 }), Elem::F32);
+    if from.bits() < 32 || format(to).max_finite() < f64::from(1 << 24) {
+        return rounded(b, to, near);
+    }
+    // Scaled so, the top bit of the exponent is set from 2²⁴ on, where floats begin to skip integers.
+    let (scaled, is_large) = (b.bitcast(b.mul(near, 2f64.powi(-23)), Elem::I32), 1 << 30);
+    let half = 1 << (22 - format(to).mantissa_bits);
+    let is_doubtful = b.eq(b.and(scaled, is_large | (2 * half - 1)), is_large | half);
+    let careful = || match is_long {
+        true => round_to_odd(b, fitted(b, from, x, Elem::F64)),
+        false => fitted(b, from, x, Elem::F32),
+    };
+    decode(
+        b,
+        to,
+        b.if_(b.any(is_doubtful), || vec![encode(b, to, careful())], || vec![encode(b, to, near)])[0],
+    )
 }
 
 /// Vectors of 64-bit integers only convert to `F64`.

@@ -1,10 +1,10 @@
 //! Float ops, with IEEE's NaNs, infinities, signed zeros and subnormals.
 
-use xlift_hlo::{Binary, DType, Unary};
+use xlift_hlo::{Binary, DType, Specials, Unary};
 
 use super::convert::round_to_odd;
 use super::narrow_float::{format, round_up_from, rounded};
-use super::to_bool;
+use super::{decode, encode, to_bool};
 use crate::kir::{Builder, Elem, Value};
 use crate::math::{self, with_sign};
 
@@ -78,30 +78,27 @@ pub fn reduce_precision(
     exponent_bits: u32,
     mantissa_bits: u32,
 ) -> Value {
-    let (own, register) = (format(dtype), format(if dtype == DType::F64 { dtype } else { DType::F32 }));
-    let x = rounded(b, dtype, x);
-    let mut a = b.abs(x);
-    if mantissa_bits < own.mantissa_bits {
-        let dropped = register.mantissa_bits - mantissa_bits;
-        // With no mantissa left, a tie goes to the even exponent field of `dtype`, not of the register.
-        let rebias = i64::from(register.bias - own.bias) << register.mantissa_bits;
-        let bits = round_up_from(b, b.sub(b.bitcast(a, a.elem().int()), rebias), dropped);
-        let normal = b.bitcast(b.add(b.and(bits, -1i64 << dropped), rebias), a.elem());
-        a = if rebias == 0 {
-            normal
-        } else {
-            let least_normal = 2f64.powi(1 - own.bias);
-            let rounder = least_normal * 2f64.powi(dropped as i32);
-            b.select(b.lt(a, least_normal), b.sub(b.add(a, rounder), rounder), normal)
-        };
+    let (own, bits) = (format(dtype), encode(b, dtype, x));
+    let magnitude = b.and(bits, own.sign_bit() - 1);
+    let mut reduced = magnitude;
+    if let dropped @ 1.. = own.mantissa_bits.saturating_sub(mantissa_bits) {
+        reduced = b.and(round_up_from(b, magnitude, dropped), -1i64 << dropped);
     }
     if exponent_bits < own.exponent_bits {
         let bias = (1 << (exponent_bits - 1)) - 1;
-        let flushed = b.select(b.lt(a, 2f64.powi(1 - bias)), 0.0, a);
-        a = b.select(b.ge(a, 2f64.powi(bias + 1)), f64::INFINITY, flushed);
+        let is_below = |exponent| b.lt(reduced, own.encode(2f64.powi(exponent)));
+        let flushed = b.select(is_below(1 - bias), own.encode(0.0), reduced);
+        reduced = b.select(is_below(bias + 1), flushed, own.encode(f64::INFINITY));
+    } else if own.specials != Specials::Ieee {
+        reduced = b.min(reduced, own.encode(f64::INFINITY));
     }
-    let nan = if mantissa_bits == 0 { b.constant(x.ty(), f64::INFINITY) } else { x };
-    rounded(b, dtype, b.select(b.ne(x, x), nan, with_sign(b, a, x)))
+    let signed = b.or(reduced, b.xor(bits, magnitude));
+    let (is_nan, number) = match own.specials {
+        Specials::NanIsNegativeZero => (b.eq(bits, own.sign_bit()), b.select(b.eq(reduced, 0), 0, signed)),
+        _ => (b.gt(magnitude, own.max_number_bits()), signed),
+    };
+    let nan = if mantissa_bits == 0 { b.constant(bits.ty(), own.encode(f64::INFINITY)) } else { bits };
+    decode(b, dtype, b.select(is_nan, nan, number))
 }
 
 /// Rounds a result unless its type may carry excess precision.

@@ -36,7 +36,7 @@ pub fn unary(b: &Builder, op: Unary, dtype: DType, x: Value) -> Value {
         Unary::Abs if dtype.is_signed() => b.abs(x),
         Unary::Abs => x,
         Unary::Neg => b.neg(x),
-        Unary::Sign if dtype.is_signed() => b.sub(b.lt(x, 0), b.gt(x, 0)),
+        Unary::Sign if dtype.is_signed() => return b.sub(b.lt(x, 0), b.gt(x, 0)),
         Unary::Sign => b.and_not(1, b.eq(x, 0)),
         Unary::Not => b.not(x),
         Unary::Popcnt => b.popcnt(encode(b, dtype, x)),
@@ -110,7 +110,8 @@ fn divide(b: &Builder, dtype: DType, x: Value, y: Value) -> (Value, Value) {
         }
         _ => b.or(unless_short(b, x, y, || any_quotient(b, dtype, x, y)), b.eq(y, 0)),
     };
-    (quotient, b.sub(x, b.mul(quotient, y)))
+    let is_short = dtype.bits() < 16 && !quotient.elem().is_narrow();
+    (quotient, b.sub(x, if is_short { short_product(b, quotient, y) } else { b.mul(quotient, y) }))
 }
 
 /// Gives anything for a divisor of zero.

@@ -15,19 +15,22 @@ pub fn rounded(b: &Builder, dtype: DType, x: Value) -> Value {
 
 pub fn decode(b: &Builder, dtype: DType, bits: Value) -> Value {
     let wide = match dtype {
-        DType::F16 => return b.from_half(bits),
+        DType::F16 => b.from_half(bits),
         DType::BF16 => b.shl(bits, 16),
         DType::F8E8M0FNU => b.select(b.eq(bits, 255), INFINITY | QUIET, b.max(b.shl(bits, 23), 1 << 22)),
         _ => decode_small(b, format(dtype), bits),
     };
-    b.bitcast(wide, Elem::F32)
+    let x = b.bitcast(wide, Elem::F32);
+    b.note_source(dtype as u32, x, bits);
+    x
 }
 
 /// Rounds to nearest even.
 pub fn encode(b: &Builder, dtype: DType, x: Value) -> Value {
     let bits = b.bitcast(x, Elem::I32);
     match dtype {
-        DType::F16 => b.operand_of(x, Op::Unary(UnaryOp::FromHalf)).unwrap_or_else(|| b.to_half(x)),
+        _ if let Some(decoded) = b.source(dtype as u32, x) => decoded,
+        DType::F16 => b.to_half(x),
         DType::BF16 if is_exact(b, dtype, x) => b.ushr(bits, 16),
         DType::BF16 => b.ushr(b.select(b.ne(x, x), b.or(bits, QUIET), round_up_from(b, bits, 16)), 16),
         DType::F8E8M0FNU => {
@@ -56,7 +59,7 @@ fn is_exact(b: &Builder, dtype: DType, x: Value) -> bool {
             let value = f64::from(f32::from_bits(bits as u32));
             format(dtype).decode(format(dtype).encode(value)).to_bits() == value.to_bits()
         }
-        (_, op) => dtype == DType::F16 && op == Op::Unary(UnaryOp::FromHalf),
+        _ => b.source(dtype as u32, x).is_some(),
     }
 }
 

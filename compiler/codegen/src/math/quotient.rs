@@ -1,7 +1,6 @@
 //! Correctly rounded division.
 
 use super::*;
-use crate::kir::Op;
 
 /// Divisors with exponents within this of 0 keep every step clear of overflow and underflow.
 const SAFE_EXPONENT: i32 = 60;
@@ -11,8 +10,7 @@ const SAFE_EXPONENT: i32 = 60;
 /// "Accelerating correctly rounded floating-point division when the divisor is known in advance". For any other
 /// dividend, checking its range costs as much as this saves.
 pub fn quotient(b: &Builder, x: Value, y: Value) -> Value {
-    let is_whole = b.operand_of(x, Op::Convert { signed: true }).is_some_and(|from| !from.elem().is_float());
-    if !is_whole || !b.as_float(y).is_some_and(|y| y.log2().abs() < SAFE_EXPONENT.into()) {
+    if !b.is_whole(x) || !b.as_float(y).is_some_and(|y| y.log2().abs() < SAFE_EXPONENT.into()) {
         return b.div(x, y);
     }
     let reciprocal = b.div(1.0, y);

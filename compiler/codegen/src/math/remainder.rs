@@ -5,6 +5,10 @@ use super::*;
 /// C's `fmod`, by long division. Each step takes a quotient of half a significand, so that its products with
 /// the halves of the divisor are exact.
 pub fn remainder(b: &Builder, x: Value, y: Value) -> Value {
+    if b.as_float(y).is_some_and(|y| y.abs() >= 1.0 && y.is_finite() && y.to_bits() << 12 == 0) {
+        // A power of two divides exactly.
+        return with_sign(b, b.abs(b.mul_add(b.trunc(b.mul(x, b.div(1.0, y))), b.neg(y), x)), x);
+    }
     let (dividend, divisor) = (b.abs(x), b.abs(y));
     let defined = b.and(b.lt(dividend, f64::INFINITY), b.gt(divisor, 0.0));
     let boost = 2f64.powi(MANTISSA_BITS.of(x));

@@ -42,22 +42,28 @@ impl Builder {
     /// The neighbour of `x` in the direction of `toward`.
     pub fn next_after(&self, x: Value, toward: Value) -> Result<Value> {
         let dtype = self.dtype(x);
-        let specials = dtype.float_format().map(|format| format.specials);
-        let (Some(specials), Some(word)) = (specials, unsigned(dtype)) else {
+        let Some((format, word)) = dtype.float_format().and_then(|format| {
+            Some((format, DType::integer(format.specials != Specials::PowersOfTwo, dtype.bits())?))
+        }) else {
             bail!("next_after: not defined for elements of type {dtype}")
         };
         let formula = Formula::new(self);
-        let (x, toward) = (formula.of(x), formula.of(toward));
-        let (bits, sign) = (x.bitcast(word), 1u64 << (dtype.bits() - 1));
-        let mut next = (x.lt(toward) ^ x.lt(0.0)).select(bits + 1, bits - 1);
-        if specials != Specials::PowersOfTwo {
-            next = x.eq(0.0).select(toward.bitcast(word) & sign | 1, next);
+        let [x, toward] = [x, toward].map(|side| formula.of(side).bitcast(word));
+        let [size, goal] = [x, toward].map(|bits| bits & (format.sign_bit() - 1));
+        // With the sign of `x` taken off, `toward` is the greater if it is further from zero on the same side.
+        let mut next = size.lt(toward ^ x ^ size).select(x + 1, x - 1);
+        let mut stays = x.eq(toward);
+        if format.specials != Specials::PowersOfTwo {
+            next = size.eq(0).select(toward ^ goal | 1, next);
+            stays = stays | (size | goal).eq(0);
         }
-        if specials == Specials::NanIsNegativeZero {
-            next = next.eq(sign).select(0, next);
-        }
-        let stays = x.eq(toward) | toward.is_nan();
-        x.is_nan().select(x, stays.select(toward, next.bitcast(dtype))).finish()
+        let [is_nan, toward_is_nan] = if format.specials == Specials::NanIsNegativeZero {
+            next = next.eq(format.sign_bit()).select(0, next);
+            [x, toward].map(|bits| bits.eq(format.sign_bit()))
+        } else {
+            [size, goal].map(|size| size.gt(format.max_number_bits()))
+        };
+        is_nan.select(x, (stays | toward_is_nan).select(toward, next)).bitcast(dtype).finish()
     }
 
     /// The upper half of the double-width product of two integers.

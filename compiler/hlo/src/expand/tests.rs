@@ -1,5 +1,7 @@
 //! Each expansion against a reference: `libm`, mpmath's values, an inverse function, or XLA's bits.
 
+use std::cmp::Ordering::{Equal, Greater, Less};
+
 use num_complex::Complex64;
 
 use crate::*;
@@ -160,6 +162,33 @@ fn next_after_steps_through_zero_and_from_infinity() {
     let toward = vector(DType::F32, &[-1.0, 1.0, 0.0, -9.0, 0.0, 2.0]);
     let expected = [-1e-45, -0.0, 1f32.next_down(), (-1f32).next_down(), f32::MAX, 2.0];
     assert_eq!(apply("next_after", &[x, toward]), vector(DType::F32, &expected));
+}
+
+#[test]
+fn next_after_finds_the_neighbour_in_every_short_format() {
+    for dtype in DType::ALL.iter().copied().filter(|dtype| dtype.is_float() && [4, 8].contains(&dtype.bits()))
+    {
+        let all = Tensor::from_bits(Type::new(dtype, &[1 << dtype.bits()]), |i| i as u128);
+        let values: Vec<_> = all.numbers().map(Number::to_f64).collect();
+        for goal in [-3.0, 0.0, 2.0, f64::NAN] {
+            let toward = Tensor::from_fn(all.ty().clone(), |_| goal);
+            let goal = toward.get(0).to_f64();
+            for (&x, next) in values.iter().zip(apply("next_after", &[all.clone(), toward]).numbers()) {
+                let others = values.iter().copied();
+                let expected = match x.partial_cmp(&goal) {
+                    Some(Less) => others.filter(|&y| y > x).fold(f64::NAN, f64::min),
+                    Some(Greater) => others.filter(|&y| y < x).fold(f64::NAN, f64::max),
+                    Some(Equal) => goal,
+                    None => f64::NAN,
+                };
+                let next = next.to_f64();
+                assert!(
+                    next == expected || next.is_nan() && expected.is_nan(),
+                    "{dtype}: {x} to {goal} is {next}"
+                );
+            }
+        }
+    }
 }
 
 #[test]

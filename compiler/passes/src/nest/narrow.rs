@@ -43,6 +43,7 @@ pub(super) fn only_moves_floats(exprs: &Exprs) -> bool {
     let is_float = |id: ExprId| bits_type(exprs.dtype(id)) != exprs.dtype(id);
     let only_moves = |id: ExprId| match &exprs[id] {
         Expr::Apply(Scalar::Select, _) => true,
+        Expr::Apply(Scalar::Bitcast(to), _) if to.bits() >= 8 => true,
         Expr::Apply(Scalar::Unary(Unary::Abs | Unary::Neg), _) if exprs.dtype(id).bits() == 16 => true,
         Expr::Apply(_, operands) => !is_float(id) && !operands.iter().any(|&operand| is_float(operand)),
         Expr::Reduce(reduction) => !reduction.starts.iter().any(|&start| is_float(start)),
@@ -60,6 +61,7 @@ pub(super) fn as_bits(exprs: &mut Exprs, expr: Expr, dtype: DType) -> ExprId {
             let mask = exprs.constant(bits, mask);
             exprs.apply(Scalar::Binary(op), &[operands[0], mask])
         }
+        Expr::Apply(Scalar::Bitcast(_), operands) => exprs.apply(Scalar::Bitcast(bits), &operands),
         _ => exprs.add(expr, bits),
     }
 }

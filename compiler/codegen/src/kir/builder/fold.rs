@@ -148,7 +148,7 @@ impl Builder {
 
     pub(super) fn fold_compare(&self, cond: Cond, a: Value, b: Value) -> Option<Value> {
         let elem = a.elem();
-        let order = if elem.is_float() {
+        let order = if elem.is_float() && !(a == b && self.is_whole(a)) {
             self.as_float(a)?.partial_cmp(&self.as_float(b)?)
         } else if a == b {
             Some(std::cmp::Ordering::Equal)
@@ -185,6 +185,13 @@ impl Builder {
         }
         let number = if signed { self.as_int(a)? } else { i64::try_from(self.as_bits(a)?).ok()? };
         Some(self.constant(ty, number))
+    }
+
+    /// Whether a float was converted from an integer.
+    pub fn is_whole(&self, a: Value) -> bool {
+        let inst = self.so_far().inst(a).clone();
+        matches!(inst.op, Op::Convert { .. })
+            && (!inst.args[0].elem().is_float() || self.is_whole(inst.args[0]))
     }
 
     /// The value of a float constant whose lanes are all equal.

@@ -52,6 +52,7 @@ struct State {
     homes: Vec<Home>,
     shared: FxHashMap<Inst, Value>,
     lists: FxHashMap<Box<[u64]>, u32>,
+    inverses: FxHashMap<(u32, Value), Value>,
 }
 
 struct Scope {
@@ -90,6 +91,7 @@ impl Builder {
             homes: Vec::with_capacity(USUAL_SIZE),
             shared: FxHashMap::with_capacity_and_hasher(USUAL_SIZE, Default::default()),
             lists: FxHashMap::default(),
+            inverses: FxHashMap::default(),
         };
         state.open(false, true);
         let params: Vec<Value> = params.iter().map(|&ty| state.define(Op::Param, ty, &[], 0)).collect();
@@ -167,6 +169,16 @@ impl Builder {
     /// Ends the time in which memory that was loaded as invariant stays unwritten.
     pub fn forget_loads(&self) {
         self.0.borrow_mut().shared.retain(|inst, _| !matches!(inst.op, Op::Load(..) | Op::Gather(_)));
+    }
+
+    /// Notes that `result` was computed from `source` by the function that the caller numbers `function`.
+    pub fn note_source(&self, function: u32, result: Value, source: Value) {
+        self.0.borrow_mut().inverses.insert((function, result), source);
+    }
+
+    /// Undoes a function that [`Builder::note_source`] was told of.
+    pub fn source(&self, function: u32, result: Value) -> Option<Value> {
+        self.0.borrow().inverses.get(&(function, result)).copied()
     }
 
     /// What has been built so far. It has to be dropped before building goes on.

@@ -49,7 +49,7 @@ impl Legal<'_> {
             }
             Mul if is_vector && wide && elem == Elem::I64 => {
                 let halves = |x, y| b.binary(MulHalves, x, y);
-                let cross = b.add(halves(b.ushr(x, 32), y), halves(x, b.ushr(y, 32)));
+                let cross = b.add(halves(b.ushr(x, 32), y), halves(b.ushr(y, 32), x));
                 b.add(halves(x, y), b.shl(cross, 32))
             }
             MulHalves if !(is_vector && wide) => b.mul(b.and(x, u32::MAX), b.and(y, u32::MAX)),

@@ -40,7 +40,7 @@ fn binary_ops_with_a_constant() {
     for dtype in [I8, U16, I32, U32, I64, U64, F32, F64] {
         let args = [vector(dtype, &awkward_bits(dtype))];
         let ops: &[_] =
-            if dtype.is_float() { &[Div, Pow, Max, Min] } else { &[Div, Rem, Pow, Shl, ShrArithmetic] };
+            if dtype.is_float() { &[Div, Rem, Pow, Max, Min] } else { &[Div, Rem, Pow, Shl, ShrArithmetic] };
         let func = func_of(&args, |b, x| {
             let constant = |bits| b.reshape(b.constant(vector(dtype, &[bits])), &[]);
             let with = |op, bits| b.binary(op, x[0], b.broadcast_to(constant(bits)?, args[0].dims())?);
