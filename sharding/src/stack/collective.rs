@@ -1,12 +1,13 @@
 //! Collectives as ops on rows.
 //!
 //! Each device reads one row, or one piece of a row, from each of its sources. Rows that another process
-//! holds are fetched first, by one call to the host.
+//! holds are fetched first, by one call to the host. Rows are combined or joined once for all the devices
+//! that read them, so the work grows with the number of devices, and not with its square.
 
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
 use xlift_hlo::{
-    Collective, CollectiveKind, DType, Error, HostCall, Op, Origin, Result, Routine, Type, Value,
+    Builder, Collective, CollectiveKind, Error, HostCall, Op, Origin, Region, Result, Routine, Type, Value,
 };
 
 use super::rows::{merge, take, unmerge, with_leading};
@@ -27,6 +28,9 @@ pub struct Transfer {
 /// One piece of the tile at a position.
 type Piece = (usize, usize);
 
+/// One of [`Reads::sources`], and the piece that is read of each of its tiles.
+type Reader = (usize, usize);
+
 impl Stacker<'_> {
     pub fn crossed(&self, collective: &Collective) -> Split {
         let grid = self.context.grid;
@@ -40,44 +44,48 @@ impl Stacker<'_> {
     }
 
     pub fn collective(&self, collective: &Collective, x: &Stacked) -> Result<Stacked> {
-        let b = self.b;
-        let reads = self.reads(collective)?;
+        let (b, reads) = (self.b, self.reads(collective)?);
         let (split, join) = collective.kind.split_and_join();
-        let (mut pool, mut pieces) = (self.rows(x, &x.along)?, 1);
-        if let Some(dim) = split {
-            pieces = collective.groups[0].len();
-            pool = merge(b, unmerge(b, pool, dim + 1, pieces, 1)?, 0, 0)?;
-        }
-        let own = |(position, piece): Piece| part_at(&x.along, position) * pieces + piece;
+        let is_remote = self.crossed(collective).iter().any(|atom| self.context.remote.contains(atom));
+        // Only pieces travel between processes. Within one, whole tiles are read, and the outcome is cut.
+        let (cut_first, cut_last) = if is_remote { (split, None) } else { (None, split) };
+        let pieces = |cut: Option<usize>| cut.map_or(1, |_| collective.groups[0].len());
+        let cut = |rows, dim: Option<usize>| {
+            dim.map_or(Ok(rows), |d| merge(b, unmerge(b, rows, d, pieces(dim), 1)?, 0, 0))
+        };
+
+        let mut pool = cut(self.rows(x, &x.along)?, cut_first.map(|dim| dim + 1))?;
+        let own = |(position, piece): Piece| part_at(&x.along, position) * pieces(cut_first) + piece;
         let mut fetched = FxHashMap::default();
-        if self.crossed(collective).iter().any(|atom| self.context.remote.contains(atom)) {
+        if is_remote {
             pool = self.fetch_remote(pool, &reads, &own, &mut fetched)?;
         }
+        let rows_read =
+            |reader| reads.of(reader).map(|piece| fetched.get(&piece).copied().unwrap_or_else(|| own(piece)));
+        let readers = self.positions(&self.devices.free).map(|position| reads.readers[position]);
+        if has_one_source(collective.kind) {
+            return self.distribute(pool, readers.map(|reader| rows_read(reader).next()));
+        }
 
-        let row = |piece: Piece| fetched.get(&piece).copied().unwrap_or_else(|| own(piece));
-        let table =
-            self.positions(&self.devices.free).map(|position| reads.of(position).map(row).collect_vec());
-        let (along, table) = self.compress(&self.devices.free, &table.collect_vec());
-        let member = |i: usize| take(b, pool, &table.iter().map(|rows| rows.get(i).copied()).collect_vec());
-        let members = table.iter().map(Vec::len).max().unwrap_or(0);
-        let result = match (&collective.combiner, join) {
-            (Some(combiner), _) => (1..members).try_fold(member(0)?, |total, i| {
-                let next = apply_to_elements(b, combiner, &[total, member(i)?])?;
-                if table.iter().all(|rows| i < rows.len()) {
-                    return Ok(next);
-                }
-                let has_member = |position| Ok((i < table[part_at(&along, position)].len()).into());
-                let has_member =
-                    self.rows(&self.table(&Type::scalar(DType::Bool), &along, has_member)?, &along)?;
-                b.select(b.broadcast(has_member, &b.dims(total), &[0])?, next, total)
-            })?,
-            (None, Some(dim)) => {
-                let rows = take(b, pool, &table.iter().flatten().map(|&row| Some(row)).collect_vec())?;
-                merge(b, unmerge(b, rows, 0, table.len(), 0)?, 1, dim + 1)?
-            }
-            (None, None) => member(0)?,
-        };
-        self.of_rows(result, along)
+        let readers =
+            readers.map(|(group, piece)| if is_remote { ((group, piece), 0) } else { ((group, 0), piece) });
+        let distinct = readers.clone().map(|(reader, _)| reader).unique().collect_vec();
+        let (lists, numbers) = numbered(distinct.iter().map(|&reader| rows_read(reader).collect()));
+        let list_of: FxHashMap<Reader, usize> = distinct.into_iter().zip(numbers).collect();
+        let rows = readers.map(|(reader, piece)| Some(list_of[&reader] * pieces(cut_last) + piece));
+        if let Some(combiner) = &collective.combiner {
+            let totals = combine(b, combiner, pool, &lists)?;
+            return self.distribute(cut(totals, cut_last.map(|dim| dim + 1))?, rows);
+        }
+        let members = take(b, pool, &lists.iter().flatten().copied().map(Some).collect_vec())?;
+        let members = cut(unmerge(b, members, 0, lists.len(), 0)?, cut_last.map(|dim| dim + 2))?;
+        self.distribute(merge(b, members, 1, join.expect("the other kinds join") + 1)?, rows)
+    }
+
+    /// Gives each device the listed row of `pool`, or zeros for `None`.
+    fn distribute(&self, pool: Value, rows: impl Iterator<Item = Option<usize>>) -> Result<Stacked> {
+        let (along, rows) = self.compress(&self.devices.free, &rows.collect_vec());
+        self.of_rows(take(self.b, pool, &rows)?, along)
     }
 
     /// A collective between barriers, all of whose ops have its label as their origin.
@@ -100,16 +108,15 @@ impl Stacker<'_> {
     fn reads(&self, collective: &Collective) -> Result<Reads> {
         let (grid, kind) = (self.context.grid, collective.kind);
         let mut reads = Reads { sources: vec![Vec::new()], readers: vec![(0, 0); grid.size()] };
-        let has_one_source = matches!(kind, CollectiveKind::Permute | CollectiveKind::Broadcast);
         for group in &collective.groups {
-            let sources = if has_one_source { &group[..1] } else { group };
+            let sources = if has_one_source(kind) { &group[..1] } else { group };
             for (member, &device) in group.iter().enumerate().skip((kind == CollectiveKind::Permute).into()) {
                 let piece = if kind.split_and_join().0.is_some() { member } else { 0 };
                 reads.readers[grid.position(device)] = (reads.sources.len(), piece);
             }
             reads.sources.push(sources.iter().map(|&device| grid.position(device)).collect());
         }
-        match reads.readers.iter().position(|&(group, _)| group == 0).filter(|_| !has_one_source) {
+        match reads.readers.iter().position(|&(group, _)| group == 0).filter(|_| !has_one_source(kind)) {
             Some(position) => {
                 Err(Error::new(format!("{}: device {} is in no group", kind.name(), grid.device(position)))
                     .help("list every device in the collective's groups"))
@@ -132,8 +139,9 @@ impl Stacker<'_> {
         let needed = |reader: usize, owner: usize| {
             let devices = Devices { first: holder(remote, reader, 0), free: self.devices.free.clone() };
             let there = Stacker { devices: &devices, ..*self };
-            let pieces = there.positions(&devices.free).flat_map(|position| reads.of(position));
-            pieces
+            let readers = there.positions(&devices.free).map(|position| reads.readers[position]).unique();
+            readers
+                .flat_map(|reader| reads.of(reader))
                 .filter(|&(source, _)| reader != owner && part_at(remote, source) == owner)
                 .unique()
                 .collect_vec()
@@ -159,16 +167,41 @@ impl Stacker<'_> {
     }
 }
 
+fn has_one_source(kind: CollectiveKind) -> bool {
+    matches!(kind, CollectiveKind::Permute | CollectiveKind::Broadcast)
+}
+
+/// The distinct lists, shortest first, and the place among them of each that was given.
+fn numbered(lists: impl Iterator<Item = Vec<usize>>) -> (Vec<Vec<usize>>, Vec<usize>) {
+    let lists = lists.collect_vec();
+    let distinct = lists.iter().unique().sorted_by_key(|list| list.len()).cloned().collect_vec();
+    let place: FxHashMap<_, _> = distinct.iter().zip(0..).collect();
+    let places = lists.iter().map(|list| place[list]).collect();
+    (distinct, places)
+}
+
+/// A row for each list, which combines the listed rows of `pool` in order.
+fn combine(b: &Builder, combiner: &Region, pool: Value, lists: &[Vec<usize>]) -> Result<Value> {
+    let totals = lists.chunk_by(|a, b| a.len() == b.len()).map(|lists| {
+        let member = |i: usize| take(b, pool, &lists.iter().map(|rows| Some(rows[i])).collect_vec());
+        (1..lists[0].len())
+            .try_fold(member(0)?, |total, i| apply_to_elements(b, combiner, &[total, member(i)?]))
+    });
+    match totals.collect::<Result<Vec<_>>>()?[..] {
+        [only] => Ok(only),
+        ref totals => b.concatenate(totals, 0),
+    }
+}
+
 struct Reads {
     /// Lists of positions. The first is empty.
     sources: Vec<Vec<usize>>,
-    /// For each position, the list that it reads, and the piece that it reads of each.
-    readers: Vec<(usize, usize)>,
+    /// One for each position.
+    readers: Vec<Reader>,
 }
 
 impl Reads {
-    fn of(&self, position: usize) -> impl Iterator<Item = Piece> {
-        let (list, piece) = self.readers[position];
+    fn of(&self, (list, piece): Reader) -> impl Iterator<Item = Piece> {
         self.sources[list].iter().map(move |&source| (source, piece))
     }
 }

@@ -118,3 +118,27 @@ fn collectives_that_cannot_match_are_errors() {
             .contains("names device 4, but runs on only 4")
     );
 }
+
+#[test]
+fn a_collective_takes_a_few_ops_for_each_device_however_they_are_grouped() {
+    const DEVICES: usize = 256;
+    let sharding = Sharding::along(&Arc::new(Mesh::new([("x", DEVICES)])), &[&["x"]]).unwrap();
+    let shuffled: Vec<_> = (0..DEVICES).map(|i| i * (i + 1) / 2 % DEVICES).collect();
+    let halves: Vec<_> = shuffled.chunks(DEVICES / 2).collect();
+    let uneven: Vec<_> = halves[0].chunks(1).chain([halves[1]]).collect();
+    for (kind, groups) in [
+        (AllReduce, &uneven),
+        (AllGather { dim: 0 }, &halves),
+        (ReduceScatter { dim: 0 }, &halves),
+        (AllToAll { split: 0, concat: 0 }, &halves),
+    ] {
+        let main = program([&[DEVICES * DEVICES]], |b, [x]| {
+            let tile = b.ty(x).with_dims(&[DEVICES]);
+            let body = b.region([tile], |b, x| Ok([collective(b, kind, groups, x[0])?]))?;
+            let (operands, results) = (vec![sharding.clone()], vec![sharding.clone()]);
+            b.push(Op::Manual(Manual { body, operands, results, axes: vec![0] }.into()), &[x])
+        });
+        let ops = partition(&main.into(), None).unwrap().whole().unwrap().nodes().len();
+        assert!(ops < 8 * DEVICES, "{kind:?} takes {ops} ops");
+    }
+}
