@@ -7,7 +7,7 @@ mod control;
 mod convolution;
 mod detection;
 mod diagonals;
-mod fake_quantization;
+mod distributions;
 mod image;
 mod indexing;
 mod linalg;
@@ -17,6 +17,7 @@ mod matmul;
 mod normalization;
 mod padding;
 mod pooling;
+mod quantization;
 mod random;
 mod reduction;
 mod resize;
@@ -29,7 +30,6 @@ mod tables;
 mod variables;
 mod xla;
 
-pub(crate) use self::matmul::labelled_dot;
 use std::sync::LazyLock;
 
 use itertools::Itertools;
@@ -37,6 +37,7 @@ use rustc_hash::FxHashMap;
 use xlift_hlo::{Result, Value, bail};
 
 pub use control::Control;
+pub(crate) use matmul::labelled_dot;
 pub(crate) use random::draws_anew;
 pub(crate) use xla::shard;
 
@@ -45,6 +46,7 @@ use crate::{Attr, DataType, Datum, Node};
 
 const FAMILIES: &[(&str, &[OpDef])] = &[
     ("Pointwise", math::OPS),
+    ("Incomplete gamma and beta functions", distributions::OPS),
     ("Reductions", reduction::OPS),
     ("Ranking and searching", searching::OPS),
     ("Constants and shapes", shape::OPS),
@@ -61,7 +63,7 @@ const FAMILIES: &[(&str, &[OpDef])] = &[
     ("Resizing", resize::OPS),
     ("Images", image::OPS),
     ("Detection", detection::OPS),
-    ("Simulated quantization", fake_quantization::OPS),
+    ("Quantization", quantization::OPS),
     ("Diagonals", diagonals::OPS),
     ("Linear algebra and FFT", linalg::OPS),
     ("Random numbers", random::OPS),

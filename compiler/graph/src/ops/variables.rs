@@ -139,6 +139,37 @@ pub(super) const OPS: &[OpDef] = &[
         })
     })
     .with(Update),
+    effect("ResourceApplyProximalGradientDescent ApplyProximalGradientDescent", |c| {
+        step(c, |[x], [rate, l1, l2, g]| [proximal(x, [rate, l1, l2, g])])
+    })
+    .with(Update),
+    effect("ResourceApplyProximalAdagrad ApplyProximalAdagrad", |c| {
+        step(c, |[x, sum], [rate, l1, l2, g]| {
+            let sum = sum + g * g;
+            [proximal(x, [rate / sum.sqrt(), l1, l2, g]), sum]
+        })
+    })
+    .with(Update),
+    effect("ResourceApplyFtrl ApplyFtrl", |c| {
+        step(c, |state, [g, rate, l1, l2, power]| ftrl(c, state, [g, rate, l1, l2, l2.constant(0), power]))
+    })
+    .with(Update),
+    effect("ResourceApplyFtrlV2 ApplyFtrlV2", |c| step(c, |state, operands| ftrl(c, state, operands)))
+        .with(Update),
+    effect("ResourceApplyAddSign ApplyAddSign", |c| {
+        step(c, |[x, m], [rate, alpha, decay, beta, g]| {
+            let m = decayed(m, g, beta);
+            [x - rate * (alpha + decay * g.sign() * m.sign()) * g, m]
+        })
+    })
+    .with(Update),
+    effect("ResourceApplyPowerSign ApplyPowerSign", |c| {
+        step(c, |[x, m], [rate, log_base, decay, beta, g]| {
+            let m = decayed(m, g, beta);
+            [x - rate * (log_base * decay * g.sign() * m.sign()).exp() * g, m]
+        })
+    })
+    .with(Update),
 ];
 
 fn current(c: &Call<'_>) -> Result<Value> {
@@ -180,4 +211,27 @@ fn adam_rate<'a>(rate: Expr<'a>, power1: Expr<'a>, power2: Expr<'a>) -> Expr<'a>
 fn adagrad<'a>([x, sum]: [Expr<'a>; 2], [rate, epsilon, g]: [Expr<'a>; 3], updates: bool) -> [Expr<'a>; 2] {
     let sum = if updates { sum + g * g } else { sum };
     [x - g * rate / (sum.sqrt() + epsilon), sum]
+}
+
+/// `x` moved toward zero by `amount`, and no further.
+fn shrunk<'a>(x: Expr<'a>, amount: Expr<'a>) -> Expr<'a> {
+    x - x.min(amount).max(-amount)
+}
+
+fn proximal<'a>(x: Expr<'a>, [rate, l1, l2, g]: [Expr<'a>; 4]) -> Expr<'a> {
+    shrunk(x - g * rate, rate * l1) / (rate * l2 + 1)
+}
+
+fn ftrl<'a>(
+    c: &Call<'_>,
+    [x, sum, linear]: [Expr<'a>; 3],
+    [g, rate, l1, l2, shrinkage, power]: [Expr<'a>; 6],
+) -> [Expr<'a>; 3] {
+    // `linear` may be kept multiplied by the rate, which can then be zero.
+    let (factor, divisor) =
+        if c.flag("multiply_linear_by_lr") { (rate, rate.constant(1)) } else { (rate.constant(1), rate) };
+    let new_sum = sum + g * g;
+    let [old, new] = [sum, new_sum].map(|sum| sum.pow(-power) / divisor);
+    let linear = linear + (g + shrinkage * x * 2) * factor - (new - old) * x;
+    [-shrunk(linear, l1 * factor) / (new + l2 * factor * 2), new_sum, linear]
 }

@@ -76,7 +76,8 @@ impl<'a> Expr<'a> {
         if self.dtype() == DType::F64 { double } else { single }
     }
 
-    unary!(abs Abs, floor Floor, round RoundEven, is_finite IsFinite, sqrt Sqrt, cbrt Cbrt, exp Exp, exp2 Exp2);
+    unary!(abs Abs, floor Floor, round RoundEven, round_away RoundAway, sign Sign, is_finite IsFinite);
+    unary!(sqrt Sqrt, cbrt Cbrt, exp Exp, exp2 Exp2);
     unary!(expm1 Expm1, log Log, log1p Log1p, sin Sin, cos Cos, tan Tan, real Real, imag Imag);
     binary!(binary Binary: max Max, min Min, pow Pow, atan2 Atan2, complex Complex);
     binary!(compare Direction: eq Eq, ne Ne, lt Lt, le Le, gt Gt, ge Ge);

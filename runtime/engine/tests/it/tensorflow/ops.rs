@@ -77,6 +77,55 @@ fn layers_compute_what_tensorflow_does() {
 }
 
 #[test]
+fn incomplete_functions_match_their_closed_forms() {
+    check_ops(&[
+        // 1 - (1 + x) exp(-x), and erfc(sqrt(x)).
+        ("Igamma a b", "2. [0.,1.,5.]", "[0.,0.264241,0.959572]"),
+        ("Igammac a b", "0.5 [0.,0.25,4.,inf]", "[1.,0.479500,0.004678,0.]"),
+        // 3x² - 2x³, and 2 asin(sqrt(x)) / π.
+        ("Betainc a a b", "2. [0.,0.25,0.9,1.]", "[0.,0.15625,0.972,1.]"),
+        ("Betainc a a b", "0.5 [0.25,0.75]", "[0.333333,0.666667]"),
+    ]);
+}
+
+#[test]
+fn floats_become_levels_and_come_back() {
+    check_ops(&[
+        ("QuantizeV2 a 1. 2.55 T=ui8", "[-1.,0.5,9.]", "[0,50,255] 0. 2.55"),
+        ("QuantizeV2 a -1. 1.55 T=i8 mode=MIN_FIRST", "[-2.,0.,0.5]", "[-128,-28,22] -1. 1.55"),
+        (
+            "QuantizeV2 a [-1.,-1.] [1.27,12.7] T=i8 mode=SCALED narrow_range=true axis=0",
+            "[-9.,0.5]",
+            "[-127,5] [-1.27,-12.7] [1.27,12.7]",
+        ),
+        (
+            "FakeQuantWithMinMaxVarsGradient a b -1. 2. num_bits=2",
+            "[1.,2.,4.,8.] [-2.,0.,2.,3.]",
+            "[0.,2.,4.,0.] 1. 8.",
+        ),
+    ]);
+    for (mode, expected) in
+        [("MIN_COMBINED", "[-1.004,0.276]"), ("MIN_FIRST", "[-1.,0.28]"), ("SCALED", "[-1.558173,0.]")]
+    {
+        check(
+            &format!("q = Cast x DstT=i8; y = Dequantize q -1.004 1.546 mode={mode}"),
+            &[("[-128,0]", expected)],
+        );
+    }
+}
+
+#[test]
+fn suppression_goes_on_when_the_best_boxes_run_out() {
+    // Three piles of equal boxes, each far longer than a shortlist, with falling scores.
+    let boxes = (0..1800).map(|i| format!("0.,{0}.,1.,{0}.5", i / 600)).join(",");
+    let args = format!("1800x4[{boxes}] [{}]", (0..1800).map(|i| format!("{}.", 1800 - i)).join(","));
+    check_ops(&[
+        ("NonMaxSuppressionV3 a b 9 0.5 0.", &args, "[0,600,1200]"),
+        ("NonMaxSuppressionV5 a b 4 0.5 0. 0.25", &args, "[0,600,1200,1] [1800.,1200.,600.,243.468] 4"),
+    ]);
+}
+
+#[test]
 fn edge_cases_follow_tensorflow() {
     check_ops(&[
         ("ArgMax a 0", "[1.,nan,3.,2.]", "2"),
@@ -246,10 +295,10 @@ fn what_tensorflows_kernels_refuse_is_an_error() {
 #[test]
 fn one_error_lists_every_unsupported_op_that_is_reached() {
     let text =
-        "a = Igamma x x; b = If p a then_branch=&f else_branch=&f; other = Betainc x\nfn f x -> y; y = Eig x";
+        "a = Fact x; b = If p a then_branch=&f else_branch=&f; other = Timestamp x\nfn f x -> y; y = Eig x";
     let message = fetch(&both(&model(text))[0], "b").err().unwrap().to_string();
     assert!(
-        message.contains("Eig (node `y`), Igamma (node `a`)") && !message.contains("Betainc"),
+        message.contains("Eig (node `y`), Fact (node `a`)") && !message.contains("Timestamp"),
         "{message}"
     );
 

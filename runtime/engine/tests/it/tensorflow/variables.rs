@@ -52,6 +52,24 @@ fn optimizers_and_scatters_update_in_place() {
 }
 
 #[test]
+fn optimizers_shrink_weights_or_follow_signs() {
+    for (step, expected) in [
+        ("ResourceApplyProximalGradientDescent x 0.5 2. 2. g", "[0.,1.25]"),
+        ("ResourceApplyProximalAdagrad x sum 2.5 2. 2. g", "[0.,1.25]"),
+        ("ResourceApplyFtrl x sum linear g 0.5 2. 1. -0.5", "[0.,0.416667]"),
+        ("ResourceApplyAddSign x sum 0.5 1. 0.5 0.5 g", "[-1.25,2.75]"),
+        ("ResourceApplyPowerSign x sum 0.5 2. 0.5 0.5 g", "[-3.077423,2.551819]"),
+    ] {
+        let text = format!(
+            "x = VarHandleOp; sum = VarHandleOp; linear = VarHandleOp; step = {step}; y = ReadVariableOp x ^step"
+        );
+        for session in restored(&text, &[("x", "[1.,2.]"), ("sum", "[16.,16.]"), ("linear", "[0.,0.]")]) {
+            assert_close(&run(&fetch(&session, "y").unwrap(), "[3.,-3.]").unwrap(), expected);
+        }
+    }
+}
+
+#[test]
 fn a_variable_must_be_given_a_value_before_it_is_read() {
     for session in
         both(&model("v = VariableV2; init = Assign v [1,2]; y = Neg v; ready = IsVariableInitialized v"))
