@@ -19,7 +19,9 @@ pub fn annotate(
     shards: &[impl AsRef<str>],
 ) -> Result<()> {
     let mesh = match mesh {
-        Some(text) => parse_mesh(text).map_err(|error| error.context(format_args!("bad mesh `{text}`")))?,
+        Some(text) => parse_mesh(text).map_err(|error| {
+            error.context(format_args!("bad mesh `{text}`")).or_help("write it as in `--mesh x=2,y=4`")
+        })?,
         None if shards.is_empty() => return Ok(()),
         None => return Err(Error::new("a sharding needs a mesh").help("add one, such as `--mesh x=2,y=4`")),
     };
@@ -50,7 +52,11 @@ pub fn annotate(
                 Some(parse_spec(&mesh, spec, module.main.ty(module.main.params()[index]))?);
             Ok(())
         };
-        apply().map_err(|error| error.context(format_args!("bad sharding `{text}`")))?;
+        apply().map_err(|error| {
+            error
+                .context(format_args!("bad sharding `{text}`"))
+                .or_help("give each dimension its own axes of the mesh, or `_`, as in `--shard arg0=x,_`")
+        })?;
     }
     Ok(())
 }
@@ -64,7 +70,7 @@ fn parse_mesh(text: &str) -> Result<Arc<Mesh>> {
         Some((name, size.trim().parse().ok().filter(|_| is_word)?))
     };
     let Some(axes) = text.split(',').map(axis).collect::<Option<Vec<_>>>() else {
-        bail!("expected names and sizes, such as `x=2,y=4`")
+        bail!("expected names and sizes")
     };
     let mesh = Mesh::new(axes);
     mesh.check().map(|()| mesh.into())

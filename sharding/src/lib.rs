@@ -43,6 +43,10 @@ pub fn shard_count(module: &Module, shards: Option<usize>) -> Result<usize> {
 /// Partitions a module. A count of `shards` must agree with its annotations, and if it has none, they
 /// are chosen automatically.
 pub fn partition(module: &Module, shards: Option<usize>) -> Result<Partitioned> {
+    spread(module, shards).map_err(|error| error.or_help("change the annotations, or the number of shards"))
+}
+
+fn spread(module: &Module, shards: Option<usize>) -> Result<Partitioned> {
     let survey = Survey::of(module)?;
     let count = survey.shard_count(shards)?;
     if count == 1 && survey.is_plain() {

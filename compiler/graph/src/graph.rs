@@ -79,9 +79,10 @@ impl Node {
         Origin::named(format!("node `{}` ({})", self.name, self.op))
     }
 
-    /// Places an error at this node.
+    /// Places an error at this node, unless it lies at another.
     pub fn blame(&self, error: Error) -> Error {
-        error.at(&self.place())
+        let is_elsewhere = error.origin().name.as_ref().is_some_and(|name| *name != self.name);
+        if is_elsewhere { error } else { error.moved_to(self.place()) }
     }
 }
 

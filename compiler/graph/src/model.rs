@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
-use xlift_hlo::{Error, Origin, Result, Tensor};
+use xlift_hlo::{Error, Result, Tensor};
 
 use crate::format::{self, Checkpoint};
 use crate::{DataType, Graph, Library, Shape};
@@ -48,7 +48,7 @@ impl Model {
                 let files = ["saved_model.pb", "saved_model.pbtxt"].map(|name| path.join(name));
                 let Some(file) = files.iter().find(|file| file.exists()) else {
                     return Err(Error::new("this folder holds no saved_model.pb")
-                        .help("export the model with `tf.saved_model.save` or Keras's `model.export`"));
+                        .help("name the folder that does, or export one with `tf.saved_model.save` or Keras's `model.export`"));
                 };
                 return format::read_saved_model(file);
             }
@@ -62,16 +62,21 @@ impl Model {
                 _ => format::read_graph(format::read_message(path)?),
             }
         };
-        read().map_err(|error| error.at(&Origin::file(path)))
+        read().map_err(|error| unreadable(error, path))
     }
 
     /// Reads a GraphDef in text form. `file` names it in errors.
     pub fn from_pbtxt(text: &str, file: &str) -> Result<Self> {
-        format::read_graph(format::parse_text(file, text.as_bytes())?).map_err(|e| e.at(&Origin::named(file)))
+        format::read_graph(format::parse_text(file, text.as_bytes())?)
+            .map_err(|error| unreadable(error, file))
     }
 
     /// Reads MLIR text in the TensorFlow dialect. `file` names it in errors.
     pub fn from_mlir(text: &str, file: &str) -> Result<Self> {
-        format::read_mlir(file, text.as_bytes()).map_err(|error| error.at(&Origin::named(file)))
+        format::read_mlir(file, text.as_bytes()).map_err(|error| unreadable(error, file))
     }
+}
+
+fn unreadable(error: Error, file: impl AsRef<Path>) -> Error {
+    error.in_file(file).or_help("correct the model, or export it again")
 }

@@ -5,7 +5,7 @@ use std::fmt;
 
 use itertools::Itertools;
 use rustc_hash::FxHashSet;
-use xlift_hlo::{DType, Error, Result, Type, bail, ensure};
+use xlift_hlo::{DType, Error, Result, Type};
 
 use crate::function::{check_size, needed_in_order, positions};
 use crate::graph::Names;
@@ -42,7 +42,9 @@ impl TensorSpec {
     pub fn check(&self, ty: &Type) -> Result<()> {
         let wrong = || Error::new(format!("the input `{}` must be {self}, not {ty}", self.name));
         match self.dtype {
-            _ if !Shape(self.dims.clone()).admits(&ty.dims) => Err(wrong()),
+            _ if !Shape(self.dims.clone()).admits(&ty.dims) => Err(wrong().help(
+                "check the order of its dimensions, and that none is left out, such as a batch of one",
+            )),
             Some(dtype) if dtype != ty.dtype => Err(wrong()
                 .help(format!("convert it first; in NumPy, with `.astype(\"{}\")`", dtype.numpy_name()))),
             _ => Ok(()),
@@ -68,6 +70,12 @@ pub struct Selection {
 
 impl Model {
     pub fn select(&self, request: &Request) -> Result<Selection> {
+        self.selection(request).map_err(|error| {
+            error.or_help("correct the graph, or fetch tensors that do not need this part of it")
+        })
+    }
+
+    fn selection(&self, request: &Request) -> Result<Selection> {
         let signature = self.signature(request)?;
         let ends = if signature.is_none() { unconsumed(&self.graph) } else { Vec::new() };
         let usual = match signature {
@@ -120,7 +128,8 @@ impl Model {
         let default = self.signatures.get("serving_default").or(self.signatures.values().exactly_one().ok());
         match &request.signature {
             Some(name) if self.signatures.is_empty() => {
-                bail!("there is no signature `{name}`: the model has none")
+                Err(Error::new(format!("there is no signature `{name}`: the model has none"))
+                    .help("leave out --signature, and name tensors with --fetch"))
             }
             Some(name) => match self.signatures.get(name) {
                 None => Err(Error::new(format!("there is no signature `{name}`")).help(choices())),
@@ -216,7 +225,10 @@ impl Finder<'_> {
         let (mut inputs, mut seen) = (BTreeMap::new(), FxHashSet::default());
         for name in feeds.iter().unique() {
             let feed = self.input(name).ok_or_else(|| unknown("feed", name, &usual()))?;
-            ensure!(seen.insert(feed), "the tensor `{name}` is fed twice, under two names");
+            if !seen.insert(feed) {
+                return Err(Error::new(format!("the tensor `{name}` is fed twice, under two names"))
+                    .help("leave one of them out"));
+            }
             inputs.insert(name.clone(), feed);
         }
         let key_of: BTreeMap<_, _> = keys().filter_map(|key| Some((self.input(key)?, key))).collect();
@@ -225,7 +237,8 @@ impl Finder<'_> {
         let needed = needed_in_order(graph, &positions(&stops), results, targets)?;
         let used = needed.iter().flat_map(|&id| &graph.nodes[id].inputs).chain(results).copied();
         for feed in used.chain(needed.iter().copied().map(Output::first)) {
-            let is_input = key_of.contains_key(&feed) || graph.nodes[feed.node].is_placeholder();
+            let is_input =
+                key_of.contains_key(&feed) || (feed.index == 0 && graph.nodes[feed.node].is_placeholder());
             if is_input && seen.insert(feed) {
                 inputs.insert(key_of.get(&feed).map_or_else(|| graph.name(feed), |&key| key.clone()), feed);
             }

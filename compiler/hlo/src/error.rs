@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::hash::{Hash, Hasher};
+use std::path::Path;
 use std::sync::Arc;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -22,7 +23,7 @@ impl Origin {
         Self { name: Some(name.into()), line: 0, column: 0 }
     }
 
-    pub fn file(path: &std::path::Path) -> Self {
+    pub fn file(path: &Path) -> Self {
         Self::named(path.display().to_string())
     }
 
@@ -60,13 +61,15 @@ pub struct Error(Box<Report>);
 #[derive(Clone, Debug)]
 struct Report {
     problem: String,
+    file: Origin,
     origin: Origin,
     help: Option<String>,
 }
 
 impl Error {
     pub fn new(problem: impl Into<String>) -> Self {
-        Self(Box::new(Report { problem: problem.into(), origin: Origin::default(), help: None }))
+        let (file, origin) = Default::default();
+        Self(Box::new(Report { problem: problem.into(), file, origin, help: None }))
     }
 
     /// Places the error, unless something closer to the fault already has.
@@ -76,6 +79,23 @@ impl Error {
             self.0.origin = origin.clone();
         }
         self
+    }
+
+    /// Places the error, wherever it was.
+    #[must_use]
+    pub fn moved_to(mut self, origin: Origin) -> Self {
+        self.0.origin = origin;
+        self
+    }
+
+    /// Names the file at fault, unless one already is. The origin may be a node in it, or a line of its source.
+    #[must_use]
+    pub fn in_file(mut self, path: impl AsRef<Path>) -> Self {
+        if !self.0.file.is_known() {
+            self.0.file = Origin::file(path.as_ref());
+        }
+        let file = self.0.file.clone();
+        self.at(&file)
     }
 
     /// Says what was being done: `context: problem`.
@@ -91,6 +111,12 @@ impl Error {
         self
     }
 
+    /// Gives a remedy, unless something closer to the fault already has.
+    #[must_use]
+    pub fn or_help(self, remedy: impl Into<String>) -> Self {
+        if self.0.help.is_some() { self } else { self.help(remedy) }
+    }
+
     pub fn origin(&self) -> &Origin {
         &self.0.origin
     }
@@ -102,6 +128,9 @@ impl Error {
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.0.file.is_known() && self.0.file.name != self.0.origin.name {
+            write!(f, "{}: ", self.0.file)?;
+        }
         if self.0.origin.is_known() {
             write!(f, "{}: ", self.0.origin)?;
         }

@@ -9,7 +9,7 @@ use std::path::Path;
 
 use memmap2::{Mmap, UncheckedAdvice};
 
-use crate::{Bytes, Error, Origin, Result, Storage};
+use crate::{Bytes, Error, Result, Storage};
 
 impl Bytes {
     /// The bytes of a file, which are loaded as they are touched. It must not be edited in place meanwhile.
@@ -18,9 +18,10 @@ impl Bytes {
             Ok(bytes) if !bytes.starts_with(b"version https://git-lfs") => return Ok(bytes),
             Ok(_) => Error::new("this is a Git LFS pointer, not the file that it stands for")
                 .help("run `git lfs pull` in its repository"),
-            Err(cause) => Error::new(format!("cannot read it: {cause}")),
+            Err(cause) => Error::new(format!("cannot read it: {cause}"))
+                .help("check that it is a file, and that you may read it"),
         };
-        Err(error.at(&Origin::file(path)))
+        Err(error.in_file(path))
     }
 }
 

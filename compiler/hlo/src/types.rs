@@ -56,7 +56,8 @@ impl Type {
         let bytes =
             self.dims.iter().try_fold(self.dtype.bytes(), |bytes, &size| bytes.checked_mul(size.max(1)));
         if self.rank() > MAX_RANK {
-            Err(Error::new(format!("a tensor has {} dimensions, over the limit of {MAX_RANK}", self.rank())))
+            Err(Error::new(format!("a tensor has {} dimensions, over the limit of {MAX_RANK}", self.rank()))
+                .help("merge some of its dimensions"))
         } else if bytes.is_none_or(|bytes| bytes > MAX_BYTES) {
             Err(Error::new(format!("{self} is over the limit of {} TiB for one tensor", MAX_BYTES >> 40))
                 .help("check the shape, or process the data in batches"))

@@ -36,7 +36,7 @@ pub struct Args {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    program: ProgramFlags,
+    pub program: ProgramFlags,
 }
 
 #[derive(Serialize)]
@@ -47,7 +47,7 @@ struct Findings {
     profile: Option<Profile>,
 }
 
-pub fn main(args: Args, ranks: Option<&dyn Ranks>) -> Result<()> {
+pub fn main(args: &Args, ranks: Option<&dyn Ranks>) -> Result<()> {
     let flags = &args.program;
     let length = args.iterations.map_or(Length::Time(args.seconds), |count| Length::Iterations(count.get()));
     if flags.shard_counts().len() > 1 || ranks.is_some() {

@@ -1,6 +1,6 @@
 //! `xlift compile`: writes a program as a C library or as StableHLO.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use xlift::aot::{self, Format, Library};
 use xlift::{Isa, Options, Result, files};
@@ -40,15 +40,19 @@ pub fn main(args: Args) -> Result<()> {
     };
     let options =
         Options { isa: Some(Isa::named(args.target.as_deref(), args.cpu.as_deref())?), ..flags.options() };
+    write(flags, path, args.name, &options).map_err(crate::about(&flags.path))
+}
+
+fn write(flags: &ProgramFlags, path: &Path, name: Option<String>, options: &Options) -> Result<()> {
     let status = output::status("loading");
-    let (program, given) = flags.load(&options)?;
+    let (program, given) = flags.load(options)?;
     let whole = program.module(&program.input_types(&given, &flags.shapes())?)?;
     if Format::of(path).is_none() {
         return files::write_bytes(path, whole.module.without_checks().to_string().as_bytes());
     }
     status.set_message("compiling");
     let stem = || aot::identifier(&path.file_stem().unwrap_or_default().to_string_lossy());
-    let library = Library::compile(&whole, &args.name.unwrap_or_else(stem), &options)?;
+    let library = Library::compile(&whole, &name.unwrap_or_else(stem), options)?;
     library.write(path)?;
     drop(status);
     explain_linking(&library);

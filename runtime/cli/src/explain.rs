@@ -25,10 +25,10 @@ pub struct Args {
     #[arg(long, value_name = "FILE")]
     html: Option<PathBuf>,
     #[command(flatten)]
-    program: ProgramFlags,
+    pub program: ProgramFlags,
 }
 
-pub fn main(args: Args) -> Result<()> {
+pub fn main(args: &Args) -> Result<()> {
     let options = args.program.options();
     let status = output::status("compiling");
     let (program, given) = args.program.load(&options)?;
@@ -40,7 +40,7 @@ pub fn main(args: Args) -> Result<()> {
         files::write_bytes(path, page.as_bytes())?;
     }
     drop(status);
-    match (args.json, args.html) {
+    match (args.json, &args.html) {
         (true, _) => output::print_json(&explanation),
         (false, None) => output::print(text(&explanation)),
         (false, Some(_)) => Ok(()),

@@ -103,7 +103,7 @@ impl ProgramFlags {
     pub fn tensors(&self) -> Result<Tensors> {
         let mut tensors: Tensors = self.inputs.iter().map(files::read).flatten_ok().try_collect()?;
         for (name, path) in &self.input {
-            let tensor = pick(name, files::read(path)?).map_err(|error| error.context(path.display()))?;
+            let tensor = pick(name, files::read(path)?).map_err(|error| error.in_file(path))?;
             tensors.insert(name.clone(), tensor);
         }
         Ok(tensors)

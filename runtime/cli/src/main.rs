@@ -12,9 +12,11 @@ mod run;
 mod scaling;
 mod tfcompile;
 
+use std::path::Path;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
+use xlift::Error;
 
 /// Compiles StableHLO programs and TensorFlow graphs to native code, and runs them.
 #[derive(Parser)]
@@ -46,13 +48,20 @@ const AFTER_HELP: &str = "Example:
 The files that the examples name are in xlift's examples/ folder.
 The exit status is 0 for success, 1 for a bad program, bad input or failed check, and 2 for bad usage.";
 
+/// An error that names no other file is about the program.
+fn about(program: &Path) -> impl FnOnce(Error) -> Error {
+    move |error| error.in_file(program)
+}
+
 fn main() -> ExitCode {
     let outcome = match Verb::parse() {
-        Verb::Run(args) => ranks::join(|ranks| run::main(args, ranks)),
-        Verb::Bench(args) => ranks::join(|ranks| bench::main(args, ranks)),
-        Verb::Explain(args) => explain::main(args),
+        Verb::Run(args) => ranks::join(|ranks| run::main(&args, ranks).map_err(about(&args.program.path))),
+        Verb::Bench(args) => {
+            ranks::join(|ranks| bench::main(&args, ranks).map_err(about(&args.program.path)))
+        }
+        Verb::Explain(args) => explain::main(&args).map_err(about(&args.program.path)),
         Verb::Compile(args) => compile::main(*args),
-        Verb::Quantize(args) => quantize::main(args),
+        Verb::Quantize(args) => quantize::main(&args).map_err(about(&args.path)),
         Verb::Check(args) => match check::main(args) {
             Ok(status) => return status,
             Err(error) => Err(error),

@@ -12,7 +12,7 @@ use xlift::{Error, Result};
 pub fn print(text: impl AsRef<str>) -> Result<()> {
     match writeln!(std::io::stdout().lock(), "{}", harmless(text.as_ref())) {
         Err(cause) if cause.kind() != ErrorKind::BrokenPipe => {
-            Err(Error::new(format!("cannot write to standard output: {cause}")))
+            Err(Error::new(format!("cannot write to it: {cause}")).in_file("standard output"))
         }
         _ => Ok(()),
     }

@@ -17,7 +17,7 @@ use crate::output;
 pub struct Args {
     /// A GraphDef (.pb, .pbtxt) or a SavedModel
     #[arg(value_name = "PROGRAM", value_hint = ValueHint::AnyPath)]
-    path: PathBuf,
+    pub path: PathBuf,
     /// Where to write the quantized GraphDef, a .pb file
     #[arg(short, long, value_name = "FILE")]
     output: PathBuf,
@@ -66,7 +66,7 @@ enum Debugging {
     FloatPerLayer,
 }
 
-pub fn main(args: Args) -> Result<()> {
+pub fn main(args: &Args) -> Result<()> {
     if args.output.extension().is_none_or(|extension| extension != "pb") {
         usage_error("the output is a binary GraphDef, so its name must end in .pb");
     }
@@ -74,15 +74,16 @@ pub fn main(args: Args) -> Result<()> {
         mode: args.mode,
         per_channel: !args.per_tensor,
         min_weights: args.min_weights,
-        skip: args.skip,
+        skip: args.skip.clone(),
     };
-    let request = Request { signature: args.signature, fetches: args.fetch, ..Request::default() };
+    let request =
+        Request { signature: args.signature.clone(), fetches: args.fetch.clone(), ..Request::default() };
     let quantizer = quantize::load(&args.path, &request, settings)?;
     let read = |path: &PathBuf| {
-        Samples::new(&quantizer.inputs, &files::read(path)?).map_err(|error| error.context(path.display()))
+        Samples::new(&quantizer.inputs, &files::read(path)?).map_err(|error| error.in_file(path))
     };
     let samples = args.calibration.as_ref().map(read).transpose()?;
-    let options = Options { dump_dir: args.dump_dir, ..Options::default() };
+    let options = Options { dump_dir: args.dump_dir.clone(), ..Options::default() };
 
     let method = match args.calibration_method {
         Method::MinMax => Calibration::MinMax,

@@ -20,10 +20,10 @@ pub struct Args {
     #[arg(long, value_name = "PREFIX")]
     save_checkpoint: Option<PathBuf>,
     #[command(flatten)]
-    program: ProgramFlags,
+    pub program: ProgramFlags,
 }
 
-pub fn main(args: Args, ranks: Option<&dyn Ranks>) -> Result<()> {
+pub fn main(args: &Args, ranks: Option<&dyn Ranks>) -> Result<()> {
     // A mistyped name should not cost a whole run.
     args.output.as_deref().map(files::Format::of).transpose()?;
     let options = args.program.options();
@@ -53,5 +53,5 @@ pub fn main(args: Args, ranks: Option<&dyn Ranks>) -> Result<()> {
     }
     let Some((session, _)) = program.graph() else { return Ok(()) };
     session.write_dumps()?;
-    args.save_checkpoint.map_or(Ok(()), |prefix| session.save_checkpoint(prefix))
+    args.save_checkpoint.as_ref().map_or(Ok(()), |prefix| session.save_checkpoint(prefix))
 }

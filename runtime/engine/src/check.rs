@@ -8,7 +8,8 @@ use std::path::Path;
 use rustc_hash::{FxHashMap, FxHashSet};
 use xlift_hlo::{Builder, Error, Func, Module, Op, Region, Result, Tensor, Value, Values};
 
-use crate::{Executable, Options, files};
+use crate::program::Kind;
+use crate::{Executable, Options};
 
 /// What runs the programs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,9 +29,17 @@ pub enum Verdict {
 
 /// Runs each program of a file, and gives its first line and its verdict.
 pub fn check_file(path: &Path, runner: Runner, options: &Options) -> Vec<(u32, Verdict)> {
-    let bytes = match files::map(path) {
-        Ok(bytes) => bytes,
-        Err(error) => return vec![(1, Verdict::Fail(error))],
+    let fail = |error: Error| Verdict::Fail(error.in_file(path));
+    let bytes = match Kind::of(path) {
+        Ok(Kind::StableHlo(bytes)) => bytes,
+        Ok(_) => {
+            let error = Error::new("this is not a self-checking StableHLO program");
+            return vec![(
+                1,
+                fail(error.help("name StableHLO files, or give a TensorFlow model to `xlift run`")),
+            )];
+        }
+        Err(error) => return vec![(1, fail(error))],
     };
     let name = path.display().to_string();
     let verdict = |case: &xlift_mlir::Case<'_>| match case.disabled {
@@ -38,7 +47,7 @@ pub fn check_file(path: &Path, runner: Runner, options: &Options) -> Vec<(u32, V
         false => case
             .parse(&name)
             .and_then(|program| run(&program, runner, options))
-            .map_or_else(Verdict::Fail, |()| Verdict::Pass),
+            .map_or_else(fail, |()| Verdict::Pass),
     };
     xlift_mlir::cases(&bytes).iter().map(|case| (case.line, verdict(case))).collect()
 }

@@ -8,6 +8,7 @@ pub use xlift_graph::quantize::{Mode, Quantizer, Settings};
 use xlift_graph::{Request, TensorSpec};
 use xlift_hlo::{Error, Result, Tensor, bail, ensure};
 
+use crate::program::load_model;
 use crate::{Function, Options, Session, Tensors};
 
 /// Is told how many batches are done, and how many there are in all.
@@ -48,6 +49,12 @@ pub struct Samples(Vec<Vec<Tensor>>);
 impl Samples {
     /// Each tensor holds its input's samples along its first dimension, or holds whole inputs stacked.
     pub fn new(inputs: &[TensorSpec], data: &Tensors) -> Result<Self> {
+        Self::batched(inputs, data).map_err(|error| {
+            error.or_help("give each input real samples of its own type, along the first dimension")
+        })
+    }
+
+    fn batched(inputs: &[TensorSpec], data: &Tensors) -> Result<Self> {
         let only = data.values().exactly_one().ok().filter(|_| inputs.len() == 1);
         let batches = inputs.iter().map(|input| {
             let name = &input.name;
@@ -202,6 +209,5 @@ pub fn compare(
 /// Reads a model and finds its spots.
 pub fn load(path: impl AsRef<Path>, request: &Request, settings: Settings) -> Result<Quantizer> {
     let path = path.as_ref();
-    Quantizer::new(xlift_graph::Model::load(path)?, request, settings)
-        .map_err(|error| error.at(&crate::files::origin(path)))
+    Quantizer::new(load_model(path)?, request, settings).map_err(|error| error.in_file(path))
 }

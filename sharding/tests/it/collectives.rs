@@ -147,7 +147,7 @@ fn automatic_sharding_splits_what_pays() {
 #[test]
 fn impossible_shardings_are_named() {
     let copy = program([&[8, 8], &[8]], |_, [x, y]| Ok([x, y]));
-    let problem = |mesh, shards: &[&str]| annotated(&copy, mesh, shards).unwrap_err().to_string();
+    let problem = |mesh, shards: &[&str]| annotated(&copy, mesh, shards).unwrap_err().problem().to_owned();
     assert_eq!(
         problem("x=2", &["0=x,x"]),
         r#"bad sharding `0=x,x`: the sharding [{"x"}, {"x"}] uses the axis "x" twice"#

@@ -23,7 +23,8 @@ impl Mutant {
     pub fn try_out(&self) -> Stage {
         let mut stage = Stage::Refused;
         if let Err(error) = self.advance(&mut stage) {
-            assert!(error.origin().is_known() || stage != Stage::Refused, "an error names no file: {error}");
+            let names_file = error.to_string().starts_with(&*self.path.to_string_lossy());
+            assert!(names_file || stage != Stage::Refused, "an error names no file: {error}");
         }
         stage
     }

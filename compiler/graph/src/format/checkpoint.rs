@@ -5,8 +5,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use prost::Message;
-use xlift_hlo::{Bytes, Error, Origin, Result, Tensor, Type, bail, ensure};
+use xlift_hlo::{Bytes, Error, Result, Tensor, Type, bail, ensure};
 
+use super::footprint::{Encoded, Footprint};
 use super::proto::{BundleEntry, BundleHeader, TensorSlice, Version};
 use super::table::{Table, checksum, read_table, write_table};
 use super::tensor::tensor_type;
@@ -39,7 +40,7 @@ impl Checkpoint {
         let damaged = |path: &Path| {
             Error::new("the checkpoint is damaged or cut short")
                 .help("copy or save the model again")
-                .at(&Origin::file(path))
+                .in_file(path)
         };
         let mut table = read_table(&Bytes::of_file(&index)?).ok_or_else(|| damaged(&index))?;
         let header = table.remove(&b""[..]).and_then(|bytes| BundleHeader::decode(&bytes[..]).ok());
@@ -48,7 +49,9 @@ impl Checkpoint {
         let path = |shard| data_path(prefix, shard, num_shards);
         let shards: Vec<_> =
             (0..num_shards).map(|shard| Bytes::of_file(&path(shard))).collect::<Result<_>>()?;
+        let mut footprint = Footprint::default();
         let entries = table.into_iter().map(|(key, bytes)| {
+            Vec::<BundleEntry>::measure(&bytes, &mut footprint).map_err(|_| damaged(&index))?;
             let entry = BundleEntry::decode(&bytes[..]).map_err(|_| damaged(&index))?;
             let shard = shards.get(entry.shard_id as usize).ok_or_else(|| damaged(&index))?;
             let end = entry.offset.checked_add(entry.size).filter(|&end| end <= shard.len() as u64);

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use itertools::Itertools;
-use xlift_hlo::{DType, Dims, Error, Origin, Result, Type, bail, ensure};
+use xlift_hlo::{DType, Dims, Error, Result, Type, bail, ensure};
 
 use super::proto;
 use crate::variables::variable_name;
@@ -30,7 +30,9 @@ pub struct Endpoint {
 impl Config {
     /// Reads text if the file is named `.pbtxt`, and otherwise binary.
     pub fn load(path: &Path) -> Result<Self> {
-        super::read_message(path).and_then(Self::new).map_err(|error| error.at(&Origin::file(path)))
+        super::read_message(path)
+            .and_then(Self::new)
+            .map_err(|error| error.in_file(path).or_help("correct the config"))
     }
 
     fn new(config: proto::Config) -> Result<Self> {

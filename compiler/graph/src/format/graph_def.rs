@@ -6,6 +6,7 @@ use itertools::chain;
 use rustc_hash::{FxHashMap, FxHashSet};
 use xlift_hlo::{Error, Result, bail, ensure};
 
+use super::footprint::Footprint;
 use super::proto;
 use super::tensor::{check_expansion, read_tensor};
 use crate::graph::split_name;
@@ -22,7 +23,9 @@ pub(crate) fn read_graph(def: proto::GraphDef) -> Result<Model> {
     let nodes = chain(&def.node, functions.iter().flat_map(|function| &function.node_def));
     let attrs =
         chain(nodes.flat_map(|node| &node.attr), functions.iter().flat_map(|function| &function.attr));
-    check_expansion(attrs.filter_map(|attr| attr.value.tensor.as_deref()))?;
+    check_expansion(attrs.clone().filter_map(|attr| attr.value.tensor.as_deref()))?;
+    let lists = attrs.filter_map(|attr| attr.value.list.as_deref());
+    Footprint::default().add(lists.map(list_length).sum::<usize>() * size_of::<Attr>())?;
     let callable: Arc<Callable> = Arc::new(functions.iter().map(outputs_of).collect());
     let mut library = Library::default();
     for function in functions {
@@ -93,7 +96,8 @@ impl<'a> Reader<'a> {
                 shared
             })
         };
-        for def in defs {
+        for (position, def) in defs.into_iter().enumerate() {
+            ensure!(!def.name.is_empty(), "node number {} has no name", position + 1);
             let (op, device) = (intern(&def.op), intern(&def.device));
             let mut node = Node { name: def.name.into(), op, device, ..Node::default() };
             node.attrs =
@@ -143,6 +147,10 @@ impl<'a> Reader<'a> {
         };
         Ok(Output { node: id, index: first.unwrap_or(0) + index })
     }
+}
+
+fn list_length(proto::AttrList { s, i, f, b, r#type, shape, func }: &proto::AttrList) -> usize {
+    s.len() + i.len() + f.len() + b.len() + r#type.len() + shape.len() + func.len()
 }
 
 fn read_attrs(entries: Vec<proto::AttrEntry>) -> Result<Attrs> {

@@ -2,6 +2,7 @@
 
 mod checkpoint;
 mod config;
+mod footprint;
 mod graph_def;
 mod mlir;
 pub(crate) mod proto;
@@ -18,6 +19,7 @@ use xlift_hlo::{Bytes, Error, Result};
 
 pub use checkpoint::Checkpoint;
 pub use config::{Config, Endpoint};
+pub(crate) use footprint::{Encoded, decode};
 pub(crate) use graph_def::read_graph;
 pub use mlir::is_tensorflow_mlir;
 pub(crate) use mlir::read_mlir;
@@ -27,7 +29,7 @@ pub(crate) use text::parse_text;
 pub(crate) use write::{write_attrs, write_graph, write_node, write_tensor};
 
 /// Reads a message as text if the file is named `.pbtxt`, and otherwise as binary.
-pub(crate) fn read_message<M: prost::Message + text::Field + Default>(path: &Path) -> Result<M> {
+pub(crate) fn read_message<M: prost::Message + Encoded + text::Field + Default>(path: &Path) -> Result<M> {
     let bytes = Bytes::of_file(path)?;
     if path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("pbtxt")) {
         return parse_text(&path.display().to_string(), &bytes);
@@ -37,8 +39,5 @@ pub(crate) fn read_message<M: prost::Message + text::Field + Default>(path: &Pat
     copy.try_reserve_exact(bytes.len()).map_err(|cause| Error::new(format!("cannot read it: {cause}")))?;
     copy.extend_from_slice(&bytes);
     drop(bytes);
-    M::decode(prost::bytes::Bytes::from(copy)).map_err(|error| {
-        Error::new(format!("not a TensorFlow model: {error}"))
-            .help("check that the file is whole, and name it .pbtxt if it is text")
-    })
+    decode(copy.into())
 }

@@ -4,6 +4,7 @@
 use prost::bytes::Bytes;
 use xlift_hlo::Result;
 
+use super::footprint::{Encoded, Footprint, visit_fields};
 use super::text::{Field, Parser};
 
 /// Declares each message once, for both the binary and the text format.
@@ -12,6 +13,15 @@ macro_rules! messages {
         #[derive(Clone, PartialEq, prost::Message)]
         pub struct $message {
             $(#[prost($($encoding)+, tag = $tag)] pub $field: $ty,)+
+        }
+
+        impl Encoded for $message {
+            fn measure(content: &[u8], footprint: &mut Footprint) -> Result<()> {
+                visit_fields(content, |tag, content| match tag {
+                    $($tag => <$ty>::measure(content, footprint),)+
+                    _ => Ok(()),
+                })
+            }
         }
 
         impl Field for $message {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use xlift_hlo::{Result, bail};
+use xlift_hlo::{Error, Result, bail};
 
 use super::{Checkpoint, proto, read_graph, read_message};
 use crate::variables::variable_name;
@@ -20,7 +20,9 @@ pub(crate) fn read_saved_model(file: &Path) -> Result<Model> {
         (!tags.iter().any(|tag| tag == "serve"), tags.len())
     };
     let Some(meta) = graphs.into_iter().min_by_key(preference) else {
-        bail!("the SavedModel holds no graph")
+        return Err(
+            Error::new("the SavedModel holds no graph").help("if this is a GraphDef, give it another name")
+        );
     };
     let init_op = init_op(&meta);
     let mut model = read_graph(meta.graph_def)?;

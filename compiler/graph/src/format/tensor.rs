@@ -18,7 +18,7 @@ pub(super) fn tensor_type(dtype: DType, shape: &proto::Shape) -> Result<Type> {
 pub(super) fn check_expansion<'a>(tensors: impl Iterator<Item = &'a proto::Tensor>) -> Result<()> {
     let expanded = |proto: &proto::Tensor| {
         let ty = tensor_type(DataType(proto.dtype).numeric().ok()?, &proto.tensor_shape).ok()?;
-        (proto.tensor_content.is_empty() && listed_bits(proto, ty.dtype).len() > 1).then(|| ty.bytes())
+        (proto.tensor_content.is_empty() && listed_bits(proto, ty.dtype).0 > 1).then(|| ty.bytes())
     };
     let bytes = tensors.filter_map(expanded).fold(0, usize::saturating_add);
     ensure!(bytes <= MAX_EXPANDED_BYTES, "the constants take {} MB, over the limit of 2 GiB", bytes >> 20);
@@ -38,33 +38,37 @@ pub(super) fn read_tensor(proto: proto::Tensor) -> Result<Attr> {
     }
 
     // Values may be listed instead. The last repeats to the end, and none at all means zeros.
-    let bits = listed_bits(&proto, dtype);
+    let (count, bits) = listed_bits(&proto, dtype);
     let listed =
-        Tensor::from_bits(Type::new(dtype, &[bits.len().max(1)]), |i| bits.get(i).copied().unwrap_or(0));
-    if bits.len() <= 1 && ty.count() > 1 {
+        Tensor::from_bits(Type::new(dtype, &[count.max(1)]), |i| if i < count { bits(i) } else { 0 });
+    if count <= 1 && ty.count() > 1 {
         return Ok(Attr::Splat(listed.reinterpret(Type::scalar(dtype))?.canonical(), ty.dims));
     }
     Tensor::repeating(ty, listed.canonical().bytes()).map(Attr::Tensor)
 }
 
-fn listed_bits(proto: &proto::Tensor, dtype: DType) -> Vec<u128> {
-    fn each<T: Copy>(values: &[T], bits: impl Fn(T) -> u128) -> Vec<u128> {
-        values.iter().copied().map(bits).collect()
+/// How many values are listed, and the bits of each.
+type Listed<'a> = (usize, Box<dyn Fn(usize) -> u128 + 'a>);
+
+fn listed_bits(proto: &proto::Tensor, dtype: DType) -> Listed<'_> {
+    fn each<'a, T: Copy>(values: &'a [T], bits: impl Fn(T) -> u128 + 'a) -> Listed<'a> {
+        (values.len(), Box::new(move |i| bits(values[i])))
     }
-    let paired =
-        |parts: Vec<u128>| parts.chunks_exact(2).map(|z| z[0] | z[1] << dtype.real().bits()).collect();
+    fn paired((count, part): Listed<'_>, width: u32) -> Listed<'_> {
+        (count / 2, Box::new(move |i| part(2 * i) | part(2 * i + 1) << width))
+    }
     match dtype {
         DType::F32 => each(&proto.float_val, |x| x.to_bits().into()),
         DType::F64 => each(&proto.double_val, |x| x.to_bits().into()),
-        DType::C64 => paired(each(&proto.scomplex_val, |x| x.to_bits().into())),
-        DType::C128 => paired(each(&proto.dcomplex_val, |x| x.to_bits().into())),
+        DType::C64 => paired(each(&proto.scomplex_val, |x| x.to_bits().into()), 32),
+        DType::C128 => paired(each(&proto.dcomplex_val, |x| x.to_bits().into()), 64),
         DType::F16 | DType::BF16 => each(&proto.half_val, |x| x as u128),
         DType::Bool => each(&proto.bool_val, Into::into),
         DType::I64 => each(&proto.int64_val, |x| x as u128),
         DType::U32 => each(&proto.uint32_val, Into::into),
         DType::U64 => each(&proto.uint64_val, Into::into),
         _ if dtype.is_float() => each(&proto.float8_val, Into::into),
-        _ => each(&proto.int_val, |x| Number::from(x).to_bits(dtype)),
+        _ => each(&proto.int_val, move |x| Number::from(x).to_bits(dtype)),
     }
 }
 

@@ -3,17 +3,24 @@
 use prost::bytes::Bytes;
 use xlift_hlo::{Error, Origin, Result, bail, ensure};
 
+use super::footprint::Footprint;
 use crate::DataType;
 
 const MAX_DEPTH: usize = 100;
 
 pub(crate) fn parse_text<M: Field + Default>(file: &str, text: &[u8]) -> Result<M> {
     let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text);
-    let (mut message, mut parser) = (M::default(), Parser { text, at: 0, depth: 0 });
+    let (mut message, mut parser) =
+        (M::default(), Parser { text, at: 0, depth: 0, footprint: Footprint::default() });
     message.read(&mut parser).map_err(|error| {
         let lines = || text[..parser.at].split(|&byte| byte == b'\n');
         let column = lines().next_back().map_or(0, <[u8]>::len) as u32 + 1;
-        error.at(&Origin { name: Some(file.into()), line: lines().count() as u32, column })
+        error
+            .at(&Origin { name: Some(file.into()), line: lines().count() as u32, column })
+            .in_file(file)
+            .or_help(
+                "check that the file is whole, and that it is UTF-8 text; a binary file must be named .pb",
+            )
     })?;
     Ok(message)
 }
@@ -27,6 +34,7 @@ pub(crate) struct Parser<'a> {
     text: &'a [u8],
     at: usize,
     depth: usize,
+    footprint: Footprint,
 }
 
 impl<'a> Parser<'a> {
@@ -210,6 +218,7 @@ fields! {
 
 impl<T: Field + Default> Field for Vec<T> {
     fn read(&mut self, parser: &mut Parser<'_>) -> Result<()> {
+        parser.footprint.add_entries::<T>(1)?;
         let mut item = T::default();
         item.read(parser).map(|()| self.push(item))
     }
@@ -223,6 +232,7 @@ impl<T: Field + Default> Field for Option<T> {
 
 impl<T: Field> Field for Box<T> {
     fn read(&mut self, parser: &mut Parser<'_>) -> Result<()> {
+        parser.footprint.add(size_of::<T>())?;
         T::read(self, parser)
     }
 }

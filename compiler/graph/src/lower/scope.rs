@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Deref;
 use std::sync::Arc;
 
+use itertools::Itertools;
 use rustc_hash::FxHashMap;
 use xlift_hlo::{
     Builder, Def, Error, Func, Op, OpSharding, Origin, Result, Tensor, Type, Value, Values, bail, ensure,
@@ -13,7 +14,7 @@ use xlift_hlo::{
 use super::{Call, Environment, Source};
 use crate::function::check_count;
 use crate::schedule::CONTROL;
-use crate::{Datum, Function, Graph, MAX_NESTING, Node, NodeId, Output, ops};
+use crate::{Datum, Function, Graph, MAX_NESTING, Node, NodeId, Output, ops, tensors_of};
 
 /// What all the scopes of one module have in common.
 pub(crate) struct Shared<'a> {
@@ -278,6 +279,17 @@ impl<'a> Scope<'a> {
             }
             Ok(results)
         };
-        lower().map_err(|error: Error| error.at(&node.origin()))
+        lower().map_err(|error: Error| node.blame(error).or_help(self.remedy(inputs)))
+    }
+
+    /// Most faults of a node lie in shapes that the graph does not show.
+    fn remedy(&self, inputs: &[Datum<Value>]) -> String {
+        let tensors = tensors_of(inputs);
+        let types = tensors.iter().take(8).map(|&x| self.ty(x)).join(", ");
+        match tensors.len() {
+            0 => "check the node's inputs and attributes".into(),
+            1..=8 => format!("check the node's attributes, and that it is meant to take {types}"),
+            _ => format!("check the node's attributes, and that it is meant to take {types} and more"),
+        }
     }
 }

@@ -10,7 +10,7 @@ use xlift_hlo::{
 use super::padding::split_evenly;
 use super::shape::elements;
 use super::{Counted, Named, OnePerInput, OpDef, many, one};
-use crate::format::proto;
+use crate::format::{Encoded, decode, proto};
 use crate::function::MAX_TENSORS;
 use crate::lower::Call;
 
@@ -82,8 +82,8 @@ fn dims_of(numbers: &[u32]) -> Dims {
     numbers.iter().map(|&d| d as usize).collect()
 }
 
-fn dimension_numbers<M: Message + Default>(c: &Call<'_>) -> Result<M> {
-    M::decode(c.attr::<&[u8]>("dimension_numbers")?)
+fn dimension_numbers<M: Message + Encoded + Default>(c: &Call<'_>) -> Result<M> {
+    decode(c.attr::<&[u8]>("dimension_numbers")?.to_vec().into())
         .map_err(|_| Error::new("its dimension_numbers are not valid"))
 }
 

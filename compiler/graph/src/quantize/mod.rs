@@ -18,7 +18,7 @@ use std::str::FromStr;
 use itertools::Itertools;
 use prost::Message;
 use rustc_hash::FxHashMap;
-use xlift_hlo::{DType, Error, Result, bail, ensure};
+use xlift_hlo::{DType, Error, Result, bail};
 
 use self::spots::Spot;
 use crate::format::{read_graph, write_graph};
@@ -112,10 +112,12 @@ impl Quantizer {
         spots.retain(|spot| {
             settings.mode == Mode::Static || spot.weights.ty().count() >= settings.min_weights
         });
-        ensure!(
-            !spots.is_empty(),
-            "the model has no product or gather with large enough constant f32 weights"
-        );
+        if spots.is_empty() {
+            return Err(Error::new(
+                "the model has no product or gather with large enough constant f32 weights",
+            )
+            .help("lower --min-weights, or skip fewer spots"));
+        }
         Ok(Self { model, frozen, spots, settings, inputs, outputs })
     }
 

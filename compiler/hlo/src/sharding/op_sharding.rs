@@ -11,6 +11,9 @@ use super::{Axis, DimSharding, MAX_AXES, MAX_DEVICES, Mesh, Sharding};
 use crate::infer::check_dims;
 use crate::{Error, Result, bail, ensure, row_major_strides};
 
+/// Enough for a tuple of a hundred shardings that each list the most devices.
+const MAX_ENCODED_BYTES: usize = 1 << 20;
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum OpSharding {
     Replicated,
@@ -35,6 +38,10 @@ pub enum OpSharding {
 impl OpSharding {
     /// Reads a serialized `xla.OpSharding`.
     pub fn decode(bytes: &[u8]) -> Result<Self> {
+        ensure!(
+            bytes.len() <= MAX_ENCODED_BYTES,
+            "an OpSharding is over the limit of {MAX_ENCODED_BYTES} bytes"
+        );
         let proto = Proto::decode(bytes).map_err(|error| Error::new(error.to_string()));
         proto.and_then(|proto| proto.interpret()).map_err(|error| error.context("bad OpSharding"))
     }

@@ -59,7 +59,11 @@ pub(crate) fn import(
         seed: 0,
         checks,
     };
-    importer.module(params).map_err(|error| error.at(&program.document.origin(program.entry())))
+    importer.module(params).map_err(|error| {
+        error
+            .at(&program.document.origin(program.entry()))
+            .or_help("correct the program here, or export it again")
+    })
 }
 
 struct Importer<'p, 'a> {

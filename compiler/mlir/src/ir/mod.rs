@@ -69,6 +69,7 @@ impl<'a> Document<'a> {
     pub fn parse(name: &str, bytes: &'a [u8]) -> Result<Self> {
         if bytecode::is_bytecode(bytes) {
             bytecode::parse(name, bytes)
+                .map_err(|error| error.or_help("check that the file is whole, or export it again as text"))
         } else {
             text::parse(name, text::decode(name, bytes)?, 1)
         }

@@ -36,7 +36,9 @@ pub(crate) fn decode<'a>(name: &str, bytes: &'a [u8]) -> Result<&'a str> {
 pub(crate) fn parse<'a>(name: &str, text: &'a str, first_line: u32) -> Result<Document<'a>> {
     let mut parser = Parser::new(name, text, first_line);
     while !parser.at.rest().is_empty() {
-        parser.top_level()?;
+        parser
+            .top_level()
+            .map_err(|error| error.or_help("check that the file is whole, and that it is MLIR text"))?;
     }
     Ok(parser.document)
 }

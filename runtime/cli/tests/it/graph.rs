@@ -73,3 +73,27 @@ fn names_stay_text_in_a_page() {
     assert_eq!(data["nodes"][2]["sources"], json!([0, 1]));
     assert!(!data["profile"]["Ok"]["kernels"].as_array().unwrap().is_empty());
 }
+
+#[test]
+fn every_verb_names_the_file_and_the_node_at_fault() {
+    let folder = Folder::with_graph(&LAYER.replace("Abs", "Conv2D"));
+    for verb in ["run", "bench", "explain", "compile -o y.o"] {
+        let said = folder.exits(1, &format!("{verb} layer.pbtxt --inputs x.npy"));
+        assert_mentions(&said, &["error: layer.pbtxt: node `y` (Conv2D): ", "\nhelp: "]);
+    }
+    assert_mentions(&folder.exits(1, "check layer.pbtxt"), &["layer.pbtxt", "xlift run"]);
+}
+
+#[test]
+fn a_broken_graph_is_refused_with_a_remedy() {
+    for (old, new, problem) in [
+        (r#"name: "y""#, r#"nmae: "y""#, "layer.pbtxt: node number 4 has no name"),
+        (r#"input: "less""#, r#"input: "x:3""#, "layer.pbtxt: node `x"),
+        (r#"input: "less""#, r#"input: "more""#, "layer.pbtxt: node `y`: its input `more`"),
+        (r#"input: "product""#, r#"input: "less""#, "layer.pbtxt: node `less` (Sub): the graph has a cycle"),
+        (r#""Abs""#, r#""Abs"#, "layer.pbtxt:5:"),
+    ] {
+        let said = Folder::with_graph(&LAYER.replace(old, new)).exits(1, "run layer.pbtxt --inputs x.npy");
+        assert_mentions(&said, &[problem, "\nhelp: "]);
+    }
+}

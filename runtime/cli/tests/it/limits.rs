@@ -7,7 +7,7 @@ use std::process::Stdio;
 use super::*;
 
 #[track_caller]
-fn assert_refused_under_a_cap(name: &str, program: &str, phrase: &str) {
+fn assert_refused_under_a_cap(name: &str, program: impl AsRef<[u8]>, phrase: &str) {
     let folder = Folder::new();
     folder.write(name, program);
     let capped = ["-c", "ulimit -v 1000000; exec \"$0\" run \"$1\"", env!("CARGO_BIN_EXE_xlift"), name];
@@ -26,7 +26,7 @@ fn a_program_that_outgrows_memory_is_refused() {
         ("tensor<1000000000xf32>", iota, "3814 MB"),
         ("tensor<30000001xcomplex<f32>>", fft, "fft: cannot get"),
     ] {
-        assert_refused_under_a_cap("large.mlir", &main(ty, ops), phrase);
+        assert_refused_under_a_cap("large.mlir", main(ty, ops), phrase);
     }
 }
 
@@ -38,8 +38,30 @@ fn constants_that_outgrow_their_graph_are_refused() {
             "node {{ name: '{name}' op: 'Const' attr {{ key: 'value' value {{ tensor {{ {tensor} }} }} }} }}"
         )
     };
-    assert_refused_under_a_cap("one.pbtxt", &constant("a"), "node `a`: cannot get 1525 MB");
-    assert_refused_under_a_cap("two.pbtxt", &(constant("a") + &constant("b")), "over the limit of 2 GiB");
+    assert_refused_under_a_cap("one.pbtxt", constant("a"), "node `a`: cannot get 1525 MB");
+    assert_refused_under_a_cap("two.pbtxt", constant("a") + &constant("b"), "over the limit of 2 GiB");
+}
+
+#[test]
+fn lists_that_outgrow_their_file_are_refused() {
+    // A field of protocol buffers, with its length in four bytes.
+    let field = |content: Vec<u8>, tag: &u8| {
+        let length =
+            [0, 7, 14, 21].map(|shift| (content.len() >> shift) as u8 & 0x7f | u8::from(shift < 21) << 7);
+        [&[tag << 3 | 2], &length[..], &content].concat()
+    };
+    let within = |path: &[u8], content| path.iter().rev().fold(content, field);
+    let empty = |tag: u8| [tag << 3 | 2, 0].repeat(5_000_000);
+    for (name, bytes) in [
+        ("nodes.pb", empty(1)),
+        ("attributes.pb", within(&[1], empty(5))),
+        ("functions.pb", within(&[2], empty(1))),
+        ("flags.pb", within(&[1, 5, 2, 1, 5], vec![1; 20_000_000])),
+        ("saved_model.pb", empty(2)),
+        ("saved_model.pbtxt", "meta_graphs{}".repeat(2_000_000).into()),
+    ] {
+        assert_refused_under_a_cap(name, bytes, "too many nodes, attributes or other entries");
+    }
 }
 
 #[test]

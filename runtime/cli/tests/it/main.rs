@@ -14,7 +14,7 @@ mod shards;
 mod usage;
 
 use std::path::PathBuf;
-use std::process::Command;
+use std::process::{Command, Output};
 
 use tempfile::TempDir;
 use xlift::{DType, Tensor, Tensors, Type, files};
@@ -62,12 +62,23 @@ impl Folder {
             .unwrap();
     }
 
+    /// Runs the words of `line` here.
+    fn attempt(&self, line: &str) -> Output {
+        let mut words = line.split_whitespace();
+        let program = match words.next().unwrap() {
+            "xlift" => env!("CARGO_BIN_EXE_xlift").into(),
+            local if local.starts_with("./") => self.path(local),
+            other => other.into(),
+        };
+        let output =
+            Command::new(program).args(words).current_dir(&self.0).env_remove("TF_XLA_FLAGS").output();
+        output.unwrap_or_else(|error| panic!("cannot start `{line}`: {error}"))
+    }
+
     /// Runs xlift with these words, checks its exit status, and returns what it said.
     #[track_caller]
     fn exits(&self, status: i32, words: &str) -> String {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_xlift"));
-        let done =
-            command.args(words.split(' ')).current_dir(&self.0).env_remove("TF_XLA_FLAGS").output().unwrap();
+        let done = self.attempt(&format!("xlift {words}"));
         let [stdout, stderr] = [done.stdout, done.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
         assert_eq!(done.status.code(), Some(status), "xlift {words}\n{stdout}{stderr}");
         if status == 0 { stdout } else { stderr }

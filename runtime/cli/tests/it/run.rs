@@ -47,7 +47,10 @@ fn wrong_inputs_are_named() {
         ("--inputs inputs.npz -o y.npy", &["y.npy", "one tensor"]),
         ("--inputs inputs.npz -o nowhere/y.npz", &["nowhere/y.npz", "cannot write"]),
     ] {
-        assert_mentions(&folder.exits(1, &format!("run product.mlir {flags}")), phrases);
+        assert_mentions(
+            &folder.exits(1, &format!("run product.mlir {flags}")),
+            &[phrases, &["\nhelp: "]].concat(),
+        );
     }
     assert!(!folder.path("y.npy").exists());
 }
@@ -60,11 +63,16 @@ fn other_kinds_of_file_are_shown_the_way_out() {
         ("model.h5", "HDF", ".export("),
         ("model.onnx", "\x08", "onnx2tf"),
         ("model.tflite", "TFL3", "SavedModel"),
+        ("model.pt", "PK", "StableHLO"),
+        ("dump.txt", "HloModule jit_f", "as_text"),
         ("weights.safetensors", "", "--inputs"),
         ("model.pb", "version https://git-lfs.github.com/spec/v1\noid sha256:0\n", "git lfs pull"),
     ] {
         folder.write(name, contents);
-        assert_mentions(&folder.exits(1, &format!("run {name}")), &[name, remedy]);
+        for verb in ["run", "bench", "explain", "check", "compile -o y.o", "quantize --mode dynamic -o y.pb"]
+        {
+            assert_mentions(&folder.exits(1, &format!("{verb} {name}")), &[name, remedy]);
+        }
     }
     assert_mentions(&folder.exits(1, "run absent.mlir"), &["absent.mlir", "cannot read"]);
 }

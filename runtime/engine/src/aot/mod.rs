@@ -96,7 +96,7 @@ impl Library {
         let path = path.as_ref();
         let format = Format::of(path).ok_or_else(|| {
             Error::new("cannot tell what kind of library this is")
-                .at(&files::origin(path))
+                .in_file(path)
                 .help("end its name in .o, .a or .so")
         })?;
         let (code, header) = (self.bytes(format)?, self.header());

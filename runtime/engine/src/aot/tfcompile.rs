@@ -7,11 +7,12 @@ use rustc_hash::FxHashMap;
 use xlift_codegen::Object;
 use xlift_codegen::kir::Unit;
 use xlift_graph::{Config, Endpoint, Model, Request};
-use xlift_hlo::{Result, Tensor, Type, bail, ensure};
+use xlift_hlo::{Error, Result, Tensor, Type, bail, ensure};
 
 use super::class::{self, Class};
 use super::interface::{Buffer, check_identifier};
 use super::{Format, Library, header};
+use crate::program::load_model;
 use crate::{Options, Session, files};
 
 /// The flags of tfcompile, by their names.
@@ -32,9 +33,13 @@ impl Tfcompile {
     /// Writes all of the files, or none.
     pub fn run(&self, options: &Options) -> Result<Library> {
         class::split_path(&self.cpp_class)?;
-        let (config, model) = (Config::load(&self.config)?, Model::load(&self.graph)?);
-        let (library, class) =
-            self.compile(&config, model, options).map_err(|error| error.at(&files::origin(&self.config)))?;
+        let (config, model) = (Config::load(&self.config)?, load_model(&self.graph)?);
+        // An error that has no place in the graph comes from what the config asks of it.
+        let placed = |error: Error| {
+            let file = if error.origin().is_known() { &self.graph } else { &self.config };
+            error.in_file(file)
+        };
+        let (library, class) = self.compile(&config, model, options).map_err(placed)?;
         let (header, object) = (header::header(&library.interface, &class), library.bytes(Format::Object)?);
         let empty = Object::compile(Unit::new(), &options.isa()?, Vec::new())?.relocatable()?;
         let others = self.out_other_objects.iter().map(|path| (&**path, &*empty));

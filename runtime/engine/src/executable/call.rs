@@ -113,7 +113,7 @@ impl Executable {
         }
         if status != 0 {
             let (message, origin) = &plan.failures[status as usize - 1];
-            return Err(Error::new(&**message).at(origin));
+            return Err(Error::new(&**message).at(origin).help("check the values of the inputs"));
         }
         self.results
             .iter()

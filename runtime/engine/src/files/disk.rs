@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
 use tempfile::{NamedTempFile, TempPath};
-use xlift_hlo::{Error, Origin, Result};
+use xlift_hlo::{Error, Result};
 
 use super::failure;
 
@@ -119,5 +119,8 @@ fn descriptor_path(file: &File) -> PathBuf {
 }
 
 fn unwritable(path: &Path, error: Error) -> Error {
-    error.context("cannot write it").at(&Origin::file(path))
+    error
+        .context("cannot write it")
+        .in_file(path)
+        .or_help("check that its folder exists, that you may write there, and that the disk has room")
 }

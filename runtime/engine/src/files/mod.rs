@@ -17,7 +17,7 @@ mod safetensors;
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use xlift_hlo::{Bytes, Error, Origin, Result, Tensor};
+use xlift_hlo::{Bytes, Error, Result, Tensor};
 
 pub(crate) use disk::write_together;
 pub use disk::{write_bytes, write_whole};
@@ -42,7 +42,7 @@ pub fn read(path: impl AsRef<Path>) -> Result<Tensors> {
             numpy::read(&bytes).map(|tensor| Tensors::from([(name, tensor)]))
         }
     }
-    .map_err(|error| error.at(&origin(path)))
+    .map_err(|error| error.in_file(path).or_help("it may be cut short or misnamed: save or fetch it again"))
 }
 
 /// Writes tensors, or leaves the file as it was. An `.npy` file takes exactly one.
@@ -77,14 +77,10 @@ impl Format {
             Some("npz") => Ok(Self::Npz),
             Some("npy") => Ok(Self::Npy),
             _ => Err(Error::new("not the name of a tensor file")
-                .at(&origin(path))
+                .in_file(path)
                 .help("use a file that ends in .safetensors, .npz or .npy")),
         }
     }
-}
-
-pub(crate) fn origin(path: &Path) -> Origin {
-    Origin::file(path)
 }
 
 /// An error of the system or of a format's library, in its own words.

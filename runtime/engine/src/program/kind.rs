@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use xlift_graph::Model;
 use xlift_hlo::{Bytes, Error, Result};
 
 use crate::files;
@@ -11,6 +12,11 @@ pub enum Kind {
     /// A GraphDef or a SavedModel.
     Graph,
     GraphMlir(Bytes),
+}
+
+/// Reads a TensorFlow model, and shows the way out for any other file.
+pub fn load_model(path: &Path) -> Result<Model> {
+    Kind::of(path).and_then(|kind| kind.model(path)).map_err(|error| error.in_file(path))
 }
 
 impl Kind {
@@ -36,6 +42,13 @@ impl Kind {
             "tflite" => {
                 refuse("a TensorFlow Lite model", "give xlift the SavedModel that it was converted from")
             }
+            "pt" | "pth" => {
+                refuse("a PyTorch file", "export StableHLO from the model, as torchax or PyTorch/XLA can")
+            }
+            _ if bytes.starts_with(b"HloModule") => refuse(
+                "XLA's HLO text",
+                "save the StableHLO instead; in JAX, `jax.jit(f).lower(x).as_text()` gives it",
+            ),
             _ if files::Format::of(path).is_ok() => {
                 refuse("a file of tensors", "name the program first, and this file after --inputs")
             }
@@ -43,6 +56,18 @@ impl Kind {
                 Ok(Self::GraphMlir(bytes))
             }
             _ => Ok(Self::StableHlo(bytes)),
+        }
+    }
+
+    /// Reads the TensorFlow model at `path`, which is of this kind.
+    pub fn model(self, path: &Path) -> Result<Model> {
+        match self {
+            Self::Graph => Model::load(path),
+            Self::GraphMlir(bytes) => {
+                Model::from_mlir(&String::from_utf8_lossy(&bytes), &path.display().to_string())
+            }
+            Self::StableHlo(_) => Err(Error::new("this is not a TensorFlow model")
+                .help("name a SavedModel's folder, or a GraphDef that ends in .pb or .pbtxt")),
         }
     }
 }

@@ -4,15 +4,15 @@ mod kind;
 mod stablehlo;
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
-use xlift_graph::{Model, Request, TensorSpec};
-use xlift_hlo::{Bytes, Error, Module, Origin, Result, Tensor, Type};
+use xlift_graph::{Request, TensorSpec};
+use xlift_hlo::{Bytes, Error, Module, Result, Tensor, Type};
 
-use self::kind::Kind;
+pub(crate) use self::kind::{Kind, load_model};
 use self::stablehlo::StableHlo;
-use crate::{Function, Launch, Options, Session, Tensors, WholeModule, files};
+use crate::{Function, Launch, Options, Session, Tensors, WholeModule};
 
 /// Sizes for inputs, by name.
 pub type Shapes = BTreeMap<String, Vec<usize>>;
@@ -21,7 +21,7 @@ pub type Shapes = BTreeMap<String, Vec<usize>>;
 ///
 /// It is compiled when it first meets each combination of input shapes. The code for the most recent ones is kept.
 pub struct Program {
-    origin: Origin,
+    file: Option<PathBuf>,
     options: Options,
     source: Source,
 }
@@ -41,7 +41,6 @@ impl Program {
     /// Like [`Self::load`], with a choice of signature, tensors to feed and tensors to fetch.
     pub fn load_with(path: impl AsRef<Path>, request: &Request, options: &Options) -> Result<Self> {
         let path = path.as_ref();
-        let origin = files::origin(path);
         let graph = |model| {
             let session =
                 Session::new(model, &Options { mesh: None, input_shardings: Vec::new(), ..options.clone() })?;
@@ -51,24 +50,25 @@ impl Program {
                 false => Source::Graph { function: function.into(), session },
             })
         };
-        let name = origin.to_string();
+        let name = path.display().to_string();
         let source = Kind::of(path).and_then(|kind| match kind {
             Kind::StableHlo(bytes) => StableHlo::parse(&name, bytes, request).map(Source::StableHlo),
-            Kind::Graph => graph(Model::load(path)?),
-            Kind::GraphMlir(bytes) => graph(Model::from_mlir(&String::from_utf8_lossy(&bytes), &name)?),
+            kind => graph(kind.model(path)?),
         });
-        Ok(Self { source: source.map_err(|error| error.at(&origin))?, origin, options: options.clone() })
+        let source = source.map_err(|error| error.in_file(path))?;
+        Ok(Self { file: Some(path.into()), options: options.clone(), source })
     }
 
     /// Reads StableHLO from memory. Errors call it `name`.
     pub fn from_stablehlo(name: &str, code: impl AsRef<[u8]>, options: &Options) -> Result<Self> {
-        let source = StableHlo::parse(name, Bytes::copy_of(code.as_ref()), &Request::default())?;
-        Ok(Self { origin: Origin::named(name), options: options.clone(), source: Source::StableHlo(source) })
+        let source = StableHlo::parse(name, Bytes::copy_of(code.as_ref()), &Request::default())
+            .map_err(|error| error.in_file(name))?;
+        Ok(Self { file: Some(name.into()), options: options.clone(), source: Source::StableHlo(source) })
     }
 
     /// Takes a program made with [`hlo::Builder`](crate::hlo::Builder).
     pub fn from_module(module: Module, options: &Options) -> Self {
-        Self { origin: Origin::default(), options: options.clone(), source: Source::StableHlo(module.into()) }
+        Self { file: None, options: options.clone(), source: Source::StableHlo(module.into()) }
     }
 
     /// What the program takes. StableHLO calls its inputs `arg0`, `arg1` and so on.
@@ -114,7 +114,7 @@ impl Program {
             }
             Source::Graph { function, .. } => function.run(args),
         }
-        .map_err(|error| error.at(&self.origin))
+        .map_err(|error| self.placed(error))
     }
 
     /// Compiles all that a call with these arguments needs, and returns the pieces in the order that they run.
@@ -123,7 +123,7 @@ impl Program {
             Source::StableHlo(program) => program.launch(args, &self.options).map(|launch| vec![launch]),
             Source::Graph { function, .. } => function.prepare(args),
         }
-        .map_err(|error| error.at(&self.origin))
+        .map_err(|error| self.placed(error))
     }
 
     /// The whole program as one HLO module, for inputs of these types.
@@ -132,7 +132,7 @@ impl Program {
             Source::StableHlo(program) => program.whole(types, &self.options),
             Source::Graph { function, .. } => function.module(types),
         }
-        .map_err(|error| error.at(&self.origin))
+        .map_err(|error| self.placed(error))
     }
 
     /// Puts named inputs in the order of [`Self::inputs`]. None may be missing or left over.
@@ -140,8 +140,8 @@ impl Program {
         self.check_names(inputs.keys())?;
         let missing = self.inputs().iter().filter(|input| !inputs.contains_key(&input.name)).collect_vec();
         if !missing.is_empty() {
-            return Err(Error::new(format!("no tensor was given for {}", some_of(missing.into_iter().map(describe))))
-                .at(&self.origin)
+            let missing = some_of(missing.into_iter().map(describe));
+            return Err(self.placed(Error::new(format!("no tensor was given for {missing}")))
                 .help("give every input under its name; on the command line, with --inputs FILE or --input NAME=FILE"));
         }
         Ok(self.inputs().iter().map(|input| inputs[&input.name].clone()).collect())
@@ -158,7 +158,8 @@ impl Program {
                     return Err(Error::new(format!(
                         "`{name}` was given the shape {shape}, and a {}",
                         tensor.ty()
-                    )));
+                    ))
+                    .help("leave out its --shape"));
                 }
                 (Some(tensor), _) => Some(tensor.ty().clone()),
                 (None, Some(dims)) => input.dtype.map(|dtype| Type::new(dtype, dims)),
@@ -171,7 +172,7 @@ impl Program {
             ty.check_limits()?;
             input.check(&ty).map(|()| ty)
         };
-        self.inputs().iter().map(|input| type_of(input).map_err(|error| error.at(&self.origin))).collect()
+        self.inputs().iter().map(|input| type_of(input).map_err(|error| self.placed(error))).collect()
     }
 
     fn check_names<'a>(&self, mut names: impl Iterator<Item = &'a String>) -> Result<()> {
@@ -179,9 +180,13 @@ impl Program {
         let Some(unknown) = names.find(|name| !known.contains(name)) else { return Ok(()) };
         let takes =
             if known.is_empty() { "no inputs".into() } else { some_of(self.inputs().iter().map(describe)) };
-        Err(Error::new(format!("there is no input named `{unknown}`"))
-            .at(&self.origin)
+        Err(self
+            .placed(Error::new(format!("there is no input named `{unknown}`")))
             .help(format!("the program takes {takes}")))
+    }
+
+    fn placed(&self, error: Error) -> Error {
+        self.file.iter().fold(error, Error::in_file)
     }
 }
 

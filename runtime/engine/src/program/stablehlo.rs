@@ -70,8 +70,13 @@ impl StableHlo {
     }
 
     fn restrict(mut self, request: &Request) -> Result<Self> {
-        ensure!(request.signature.is_none(), "a StableHLO program has no signatures to choose from");
-        ensure!(request.gradients.is_empty(), "gradients can be added only to a TensorFlow graph");
+        if request.signature.is_some() {
+            return Err(Error::new("a StableHLO program has no signatures to choose from")
+                .help("leave out --signature"));
+        } else if !request.gradients.is_empty() {
+            return Err(Error::new("gradients can be added only to a TensorFlow graph")
+                .help("take them before exporting, as with `jax.grad`"));
+        }
         let position = |name| {
             self.outputs.iter().position(|output| output == name).ok_or_else(|| {
                 Error::new(format!("there is no output named `{name}`"))

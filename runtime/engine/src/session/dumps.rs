@@ -22,8 +22,7 @@ impl Dumps {
     pub fn write(&self, folder: &Path) -> Result<()> {
         for (dump, tensors) in &self.0 {
             let path = folder.join(dump.path());
-            let failed =
-                |error| Error::new(format!("cannot write the dump: {error}")).at(&files::origin(&path));
+            let failed = |error| Error::new(format!("cannot write the dump: {error}")).in_file(&path);
             std::fs::create_dir_all(path.with_file_name("")).map_err(failed)?;
             files::write_bytes(path.with_file_name("quant_unit.pb"), &dump.unit())?;
             files::write_whole(&path, |file| {

@@ -22,6 +22,7 @@ pub use eager::Operation;
 use runner::Runner;
 
 use crate::cache::Cache;
+use crate::program::load_model;
 use crate::{Executable, Options, files};
 
 /// How many probes, and how many bodies of loops and branches, a session keeps compiled.
@@ -80,7 +81,7 @@ pub struct Launch {
 impl Session {
     /// Loads a SavedModel, a GraphDef (`.pb`, `.pbtxt`) or TensorFlow-dialect MLIR (`.mlir`).
     pub fn load(path: impl AsRef<Path>, options: &Options) -> Result<Self> {
-        Self::new(Model::load(path.as_ref())?, options)
+        Self::new(load_model(path.as_ref())?, options)
     }
 
     pub fn new(model: Model, options: &Options) -> Result<Self> {

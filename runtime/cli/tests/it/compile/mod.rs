@@ -6,8 +6,6 @@ mod c;
 mod rust;
 mod tfcompile;
 
-use std::process::{Command, Output};
-
 use itertools::Itertools;
 use xlift::{Isa, Options, Program, Tensor, Tensors};
 
@@ -33,18 +31,6 @@ impl Folder {
 
     fn text(&self, name: &str) -> String {
         String::from_utf8(self.read(name)).unwrap()
-    }
-
-    /// Runs the words of `line` here.
-    fn attempt(&self, line: &str) -> Output {
-        let mut words = line.split_whitespace();
-        let program = match words.next().unwrap() {
-            "xlift" => env!("CARGO_BIN_EXE_xlift").into(),
-            local if local.starts_with("./") => self.path(local),
-            other => other.into(),
-        };
-        let output = Command::new(program).args(words).current_dir(&self.0).output();
-        output.unwrap_or_else(|error| panic!("cannot start `{line}`: {error}"))
     }
 
     /// What a command that has to succeed prints.
