@@ -52,8 +52,11 @@ fn long_columns_of_short_rows_are_reduced_abreast() {
 
 #[test]
 fn short_elements_are_transposed_several_to_a_lane() {
-    for (dtype, dims) in iproduct!([DType::Bool, DType::I8, DType::F16], [[40, 37], [9, 33], [33, 9]]) {
+    for (dtype, dims) in
+        iproduct!([DType::Bool, DType::I8, DType::F16], [[40, 37], [9, 33], [33, 9], [150, 19]])
+    {
         check(&counting(dtype, &dims), |b, x| b.transpose(x, &[1, 0]));
+        check(&counting(dtype, &dims), |b, x| b.convert(b.transpose(x, &[1, 0])?, DType::F64));
     }
 }
 

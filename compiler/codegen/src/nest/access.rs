@@ -103,13 +103,8 @@ impl Emitter<'_> {
             return value;
         }
         let size = dtype.bytes() as i64;
-        let raw = |address, lanes, count| {
-            let invariant = pointer < self.body.inputs;
-            match self.narrow().filter(|_| lanes > 1) {
-                Some(ty) => element::load_narrow(b, dtype, address, ty, invariant),
-                None => b.load(Mem { invariant, ..element::mem(dtype, lanes).count(count) }, address),
-            }
-        };
+        let raw =
+            |address, lanes, count| self.raw_load(dtype, address, lanes, count, pointer < self.body.inputs);
         let Some(Lanes { var, lanes, count }) = self.lanes_of(id) else {
             return element::loaded(b, dtype, raw(self.address(pointer, index, dtype), 1, 1));
         };
@@ -146,6 +141,21 @@ impl Emitter<'_> {
             ),
         };
         element::loaded(b, dtype, loaded)
+    }
+
+    /// Neighbouring elements, for [`element::loaded`] to finish.
+    pub(super) fn raw_load(
+        &self,
+        dtype: DType,
+        address: Value,
+        lanes: usize,
+        count: usize,
+        invariant: bool,
+    ) -> Value {
+        match self.narrow().filter(|_| lanes > 1) {
+            Some(ty) => element::load_narrow(self.b, dtype, address, ty, invariant),
+            None => self.b.load(Mem { invariant, ..element::mem(dtype, lanes).count(count) }, address),
+        }
     }
 
     /// The neighbouring elements, fewer than `stride` apart, that are loaded along with the one at `index`: how

@@ -2,12 +2,11 @@
 //! time, into a small buffer from which each step of the tiled loop then reads whole vectors.
 
 use itertools::Itertools;
-use xlift_hlo::DType;
 use xlift_passes::nest::{Expr, ExprId, Tile};
 
 use super::{Emitter, Lanes};
 use crate::element;
-use crate::kir::{Elem, Mem, Value};
+use crate::kir::{Builder, Elem, Mem, Value};
 
 impl Emitter<'_> {
     /// Runs the steps `first..end` of the tiled loop, with all other loops open.
@@ -23,18 +22,12 @@ impl Emitter<'_> {
         let buffers = buffers.collect_vec();
         b.each(first, end, 1, |step| {
             self.with_var(tile.var, step, (0, last), None, || {
-                for &(load, lanes, buffer) in &buffers {
-                    let (dtype, step) = (self.exprs.dtype(load), b.sub(step, origin));
-                    let ((mem, per_lane), bits) = (access(tile, dtype, lanes.lanes), 8 * dtype.bytes());
-                    let raw = b.load(mem.ty, b.index(buffer, b.udiv(step, per_lane), mem.ty.bytes()));
-                    let own = || b.and(b.ushr(raw, b.mul(b.urem(step, per_lane), bits)), (1 << bits) - 1);
+                for &(load, Lanes { lanes, .. }, (buffer, row_bytes)) in &buffers {
+                    let (dtype, row) =
+                        (self.exprs.dtype(load), b.index(buffer, b.sub(step, origin), row_bytes));
                     self.define(
                         load,
-                        if per_lane == 1 {
-                            element::loaded(b, dtype, raw)
-                        } else {
-                            element::decode(b, dtype, own())
-                        },
+                        element::loaded(b, dtype, self.raw_load(dtype, row, lanes, lanes, false)),
                     );
                 }
                 self.stores(&[]);
@@ -42,46 +35,56 @@ impl Emitter<'_> {
         });
     }
 
-    /// A buffer with the load's vectors for all steps of the tile.
+    /// A buffer with a row of the load's elements for each step of the tile, and the bytes of a row.
     fn transposed(
         &self,
         tile: &Tile,
         load: ExprId,
         origin: Value,
         Lanes { var, lanes, count }: Lanes,
-    ) -> Value {
+    ) -> (Value, usize) {
         let Expr::Load { pointer, address } = &self.exprs[load] else {
             unreachable!("only loads are transposed")
         };
         let (b, dtype) = (self.b, self.exprs.dtype(load));
-        let (mem, per_lane) = access(tile, dtype, 1);
-        let (word, vectors) = (mem.ty.bytes(), tile.size / per_lane);
-        let (side, stride) =
-            ((tile.register_bytes / word).clamp(4, vectors), address.coefficient(var) * dtype.bytes() as i64);
-        let buffer = b.stack_slot(vectors * lanes * word);
-        b.each(0, vectors, side, |vector| {
-            let corner = self.with_var(tile.var, b.index(origin, vector, per_lane), (0, 0), None, || {
+        // Squares are of words, which hold several short elements.
+        let (size, word) = (dtype.bytes(), element::register(dtype));
+        let per_word = word.bytes() / size;
+        let words = (tile.register_bytes / word.bytes()).min(tile.size.min(lanes) / per_word).max(4);
+        let (side, stride) = (words * per_word, address.coefficient(var) * size as i64);
+        let mem = Mem::new(if per_word > 1 { Elem::I32 } else { word }.x(words))
+            .count(words.min(tile.size / per_word));
+        let row_bytes = lanes.max(side) * size;
+        let buffer = b.stack_slot(tile.size * row_bytes);
+        b.each(0, tile.size, side, |step| {
+            let corner = self.with_var(tile.var, b.add(origin, step), (0, 0), None, || {
                 self.address(*pointer, address, dtype)
             });
             for first in (0..count).step_by(side) {
-                let row = |lane: usize| {
-                    b.load(mem.with_lanes(side), b.add(corner, lane.min(count - 1) as i64 * stride))
-                };
-                let columns = b.transpose(&(first..first + side).map(row).collect_vec());
-                for (k, column) in columns.into_iter().enumerate() {
-                    b.store(b.add(b.index(buffer, vector, lanes * word), (k * lanes + first) * word), column);
+                let row = |lane: usize| b.load(mem, b.add(corner, lane.min(count - 1) as i64 * stride));
+                let columns = transpose_square(b, (first..first + side).map(row).collect(), per_word);
+                for (k, column) in columns.into_iter().enumerate().take(tile.size) {
+                    b.store(b.add(b.index(buffer, step, row_bytes), k * row_bytes + first * size), column);
                 }
             }
         });
-        buffer
+        (buffer, row_bytes)
     }
 }
 
-/// How a tile loads its elements, and how many each lane then holds. Short ones stay together if they fill a vector.
-fn access(tile: &Tile, dtype: DType, lanes: usize) -> (Mem, usize) {
-    if dtype.bytes() < 4 && tile.size * dtype.bytes() >= 16 {
-        (Mem::new(Elem::I32.x(lanes)), 4 / dtype.bytes())
-    } else {
-        (element::mem(dtype, lanes), 1)
+/// Transposes within each square of one word by `per_word` rows, and then the words themselves.
+fn transpose_square(b: &Builder, mut rows: Vec<Value>, per_word: usize) -> Vec<Value> {
+    for apart in (0..per_word.ilog2()).map(|log| 1 << log) {
+        let bits = 32 / per_word * apart;
+        let low_halves = u32::MAX / ((1 << bits) + 1);
+        for upper in (0..rows.len()).filter(|row| row & apart == 0) {
+            let difference = b.and(b.xor(b.ushr(rows[upper], bits), rows[upper + apart]), low_halves);
+            rows[upper] = b.xor(rows[upper], b.shl(difference, bits));
+            rows[upper + apart] = b.xor(rows[upper + apart], difference);
+        }
     }
+    let squares = (0..per_word)
+        .map(|k| b.transpose(&rows[k..].iter().copied().step_by(per_word).collect_vec()))
+        .collect_vec();
+    (0..rows.len()).map(|k| squares[k % per_word][k / per_word]).collect()
 }

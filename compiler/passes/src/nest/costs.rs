@@ -3,42 +3,12 @@
 use itertools::Itertools;
 use xlift_hlo::{Binary, DType, Scalar};
 
-use super::{Body, Expr, ExprId, Index, Schedule, Tile, narrow};
+use super::{Body, Expr, ExprId, Index, Schedule, narrow, tile};
 use crate::Target;
 use crate::cost::scalar_cost;
 
 /// The most expressions that cutting a vector loop may copy.
 const MAX_COPIED_EXPRS: usize = 4096;
-
-pub(super) fn find_tile(body: &Body, vector: ExprId, target: &Target) -> Option<Tile> {
-    let exprs = &body.exprs;
-    let is_plain = body.bounds().next().is_none()
-        && body.guards.is_empty()
-        && body.serial == 0
-        && body.ways() == 1
-        && reduction_vars(body).is_empty();
-    let depth =
-        body.loops.iter().position(|&var| var == vector).filter(|_| is_plain && exprs.extent(vector) >= 8)?;
-    let tile = |&var: &ExprId| {
-        let is_across = |&id: &ExprId| {
-            let Expr::Load { address, .. } = &exprs[id] else { return false };
-            let is_far = |stride: i64| stride.abs() > 1 && !Schedule::shuffles(stride, false);
-            exprs.stride(address, var) == Some(1) && exprs.stride(address, vector).is_some_and(is_far)
-        };
-        let size = if exprs.extent(var) >= 16 { 16 } else { 8 };
-        Tile {
-            var,
-            size,
-            loads: exprs.ids().filter(is_across).take(8).collect(),
-            register_bytes: target.vector_bytes,
-        }
-    };
-    body.loops[..depth]
-        .iter()
-        .filter(|&&var| exprs.extent(var) >= 8)
-        .map(tile)
-        .find(|tile| !tile.loads.is_empty())
-}
 
 pub(super) fn reduction_vars(body: &Body) -> Vec<ExprId> {
     body.exprs
@@ -162,7 +132,7 @@ impl<'a> Costs<'a> {
             Some(_) => 1.5,
             None => 2.0,
         };
-        let transposed = find_tile(body, var, self.target).map(|tile| tile.loads).unwrap_or_default();
+        let transposed = tile::find(body, var).map(|(_, loads)| loads).unwrap_or_default();
         let mut saving = 0.0;
         let outer = body.loops.iter().position(|&other| other == var);
         for id in exprs.ids().filter(|&id| outer.map_or(exprs.depends(id, var), |at| at < self.depth(id))) {

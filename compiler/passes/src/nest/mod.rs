@@ -11,6 +11,7 @@ mod lower;
 mod narrow;
 mod reindex;
 mod schedule;
+mod tile;
 
 use std::sync::Arc;
 
@@ -18,7 +19,8 @@ pub use expr::{Expr, ExprId, ExprIds, Exprs, Reduction, VarSet};
 pub use index::{Bound, Index};
 pub(crate) use layout::Interleaved;
 pub(crate) use lower::{Memory, copy, lower, lower_update};
-pub use schedule::{Schedule, Tile, Vector};
+pub use schedule::{Schedule, Vector};
+pub use tile::Tile;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Nest {

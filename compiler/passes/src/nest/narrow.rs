@@ -3,16 +3,19 @@
 
 use xlift_hlo::{Binary, DType, Scalar, Unary};
 
-use super::{Body, Expr, ExprId, Exprs, Schedule};
+use super::{Body, Expr, ExprId, Exprs, Schedule, tile};
 
 /// The bytes of a lane, 1 or 2, if that holds everything that varies along a loop of the body itself.
 pub(super) fn lane_bytes(body: &Body, var: ExprId) -> Option<usize> {
     let exprs = &body.exprs;
     let is_short = |id: ExprId| !exprs.dtype(id).is_float() && exprs.dtype(id).bytes() <= 2;
     let fits = |id: ExprId| match &exprs[id] {
-        Expr::Load { address, .. } => exprs
-            .stride(address, var)
-            .is_some_and(|stride| stride.abs() == 1 || Schedule::shuffles(stride, true)),
+        Expr::Load { address, .. } => {
+            exprs
+                .stride(address, var)
+                .is_some_and(|stride| stride.abs() == 1 || Schedule::shuffles(stride, true))
+                || tile::find(body, var).is_some_and(|(_, loads)| loads.contains(&id))
+        }
         // Vectors divide by a variable as floats.
         Expr::Apply(Scalar::Binary(Binary::Div | Binary::Rem), operands) => {
             matches!(exprs[operands[1]], Expr::Const(_))

@@ -7,9 +7,9 @@ use itertools::Itertools;
 use num_integer::gcd;
 use smallvec::SmallVec;
 
-use super::costs::{Costs, find_tile, inner_trips, reduction_vars};
+use super::costs::{Costs, inner_trips, reduction_vars};
 use super::reindex::unroll_last;
-use super::{Body, Expr, ExprId, Nest, narrow};
+use super::{Body, Expr, ExprId, Nest, Tile, narrow};
 use crate::{Target, Work};
 
 /// Enough units to keep many cores evenly busy.
@@ -33,16 +33,6 @@ pub struct Schedule {
     /// The bytes of each lane of a whole vector, if it holds elements unextended.
     pub narrow_bytes: Option<usize>,
     cycles: u64,
-}
-
-/// A loop that runs a few steps at a time inside the vector loop, because loads are contiguous along it.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Tile {
-    pub var: ExprId,
-    pub size: usize,
-    /// They are transposed in squares with sides of one register.
-    pub loads: Vec<ExprId>,
-    pub register_bytes: usize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -102,10 +92,7 @@ impl Nest {
         let vectors =
             choice.iter().map(|&(var, _)| Vector { var, lanes: costs.lanes(var, cycles) }).collect();
         let narrow_bytes = choice.first().and_then(|&(var, _)| narrow::lane_bytes(&body, var));
-        let tile = choice
-            .first()
-            .filter(|_| narrow_bytes.is_none())
-            .and_then(|&(var, _)| find_tile(&body, var, target));
+        let tile = choice.first().and_then(|&(var, _)| Tile::new(&body, var, target));
         let schedule = Schedule { vectors, split: 0..0, unit_steps: 1, tile, narrow_bytes, cycles };
         let mut nest = Self { schedule, body: Arc::new(body) };
         nest.schedule.split = nest.choose_split();

@@ -38,6 +38,7 @@ impl Legal<'_> {
                 if matches!(op, Div | UDiv) { quotient } else { b.sub(x, self.binary(Mul, quotient, y)) }
             }
             _ if elem.is_narrow() && self.has_narrow(op, y) => b.binary(op, x, y),
+            Shl | UShr | SShr if elem == Elem::I8 => self.shift_bytes(op, x, y),
             _ if elem.is_narrow() => self.in_pairs(op, x, y),
             Div | UDiv | Rem | URem if is_vector => by_lanes(),
             Shl | UShr | SShr if is_vector && !wide && !matches!(b.op(y), Op::Const(_) | Op::Splat) => {

@@ -19,6 +19,16 @@ impl Legal<'_> {
         }
     }
 
+    /// Shifts by each bit of the counts in turn.
+    pub(super) fn shift_bytes(self, op: BinaryOp, x: Value, counts: Value) -> Value {
+        let b = self.b;
+        if op == BinaryOp::SShr {
+            let sign = b.lt(x, 0);
+            return b.xor(self.shift_bytes(BinaryOp::UShr, b.xor(x, sign), counts), sign);
+        }
+        [1, 2, 4].into_iter().fold(x, |x, bit| b.select(b.eq(b.and(counts, bit), 0), x, b.binary(op, x, bit)))
+    }
+
     /// Computes the even lanes and the odd ones apart, at twice the width.
     pub(super) fn in_pairs(self, op: BinaryOp, x: Value, y: Value) -> Value {
         use BinaryOp::*;
