@@ -36,7 +36,7 @@ impl Selector<'_> {
                 Inst { b: Some(mask), ..self.pair(opcode, [args[2], args[1]], span(ty).max(16), false) }
             }
             Op::Convert { signed } => self.convert(signed, args[0], ty),
-            Op::Bitcast => Inst::unary(op::VMOVD_IN.w(w), self.rm(args[0], ty.bytes())),
+            Op::Bitcast => self.low_lane(args[0]),
             Op::Splat => {
                 let opcode = match (w, ty.bytes()) {
                     (false, bytes) => op::VBROADCASTSS.sized(bytes),
@@ -83,18 +83,56 @@ impl Selector<'_> {
         if !is_general(ty) {
             return self.var(scalar);
         }
-        let inst = Inst::unary(op::VMOVD_IN.w(is_long(ty)), self.rm(scalar, ty.bytes()));
-        self.temporary(16, inst)
+        match self.nearby(scalar) {
+            Some(inst) if inst.op == Op::Bitcast => self.var(inst.args[0]),
+            _ if let Some(bits) = self.function.as_bits(scalar) => self.lanes(ty.with_lanes(2), |_| bits),
+            _ => {
+                let inst = self.low_lane(scalar);
+                self.temporary(16, inst)
+            }
+        }
+    }
+
+    /// Makes an integer scalar in a vector register. Work on the bits of floats never leaves those registers,
+    /// as the way out and back takes longer than most of it.
+    fn low_lane(&mut self, scalar: Value) -> Inst {
+        let (inst, ty) = (self.function.inst(scalar), scalar.ty().with_lanes(16 / scalar.ty().bytes()));
+        match (inst.op, &inst.args[..]) {
+            (Op::Compare(cond), &[a, b]) if self.is_of_floats(scalar, 1) => self.compare_floats(cond, a, b),
+            (Op::Binary(op), &[a, b]) if self.is_of_floats(scalar, 3) => match self.function.as_bits(b) {
+                Some(count) if op.is_shift() => shift(op, ty, self.in_low_lane(a), count),
+                _ => {
+                    let [a, b] =
+                        if op == BinaryOp::AndNot { [b, a] } else { [a, b] }.map(|x| self.in_low_lane(x));
+                    Inst::binary(binary_opcode(op, ty), a, b)
+                }
+            },
+            _ => Inst::unary(op::VMOVD_IN.w(is_long(ty)), self.rm(scalar, scalar.ty().bytes())),
+        }
+    }
+
+    /// Whether an integer scalar is made of floats and constants, by at most `depth` ops that vectors have too.
+    fn is_of_floats(&self, scalar: Value, depth: usize) -> bool {
+        use BinaryOp::*;
+        let all = |args: &[Value]| depth > 0 && args.iter().all(|&arg| self.is_of_floats(arg, depth - 1));
+        self.function.as_bits(scalar).is_some()
+            || self.nearby(scalar).is_some_and(|inst| match inst.op {
+                Op::Bitcast => true,
+                Op::Compare(_) => inst.args[0].elem().is_float(),
+                Op::Binary(And | AndNot | Or | Xor | Add | Sub) => all(&inst.args),
+                Op::Binary(Shl | UShr) => self.function.as_bits(inst.args[1]).is_some() && all(&inst.args),
+                _ => false,
+            })
     }
 
     /// A scalar mask in a vector register, for choosing between scalars of type `ty`.
     fn scalar_mask(&mut self, mask: Value, ty: Ty) -> Var {
-        let inst = match self.nearby(mask).map(|inst| (inst.op, &inst.args[..])) {
-            Some((Op::Compare(cond), &[a, b])) if a.ty() == ty => self.compare_floats(cond, a, b),
-            _ if mask.ty().bytes() < ty.bytes() => Inst::unary(op::VBROADCASTSS, self.in_low_lane(mask)),
-            _ => return self.in_low_lane(mask),
-        };
-        self.temporary(16, inst)
+        let low = self.in_low_lane(mask);
+        if mask.ty().bytes() < ty.bytes() {
+            self.temporary(16, Inst::unary(op::VBROADCASTSS, low))
+        } else {
+            low
+        }
     }
 
     fn unary(&mut self, op: UnaryOp, ty: Ty, a: Value) -> Inst {
@@ -140,50 +178,12 @@ impl Selector<'_> {
     }
 
     fn binary(&mut self, op: BinaryOp, a: Value, b: Value) -> Inst {
-        use BinaryOp::*;
-        let (ty, w) = (a.ty(), is_long(a.ty()));
+        let ty = a.ty();
         if let (true, Some(count)) = (op.is_shift(), self.function.as_bits(b)) {
-            let opcode = match op {
-                Shl => op::VPSLLW_IMM,
-                UShr => op::VPSRLW_IMM,
-                _ => op::VPSRAW_IMM,
-            };
-            let opcode = opcode.plus(width(ty) - 1).sized(ty.bytes());
-            return Inst::unary(opcode, self.var(a)).form(Form::VectorShift).imm(count as u8);
+            return shift(op, ty, self.var(a), count);
         }
-        let by_width = |opcodes: [op::Opcode; 3]| opcodes[usize::from(width(ty))];
-        let opcode = match (op, ty.elem) {
-            (Add, Elem::F32 | Elem::F64) => op::VADD.on(ty),
-            (Sub, Elem::F32 | Elem::F64) => op::VSUB.on(ty),
-            (Mul, Elem::F32 | Elem::F64) => op::VMUL.on(ty),
-            (Div, Elem::F32 | Elem::F64) => op::VDIV.on(ty),
-            (Min, Elem::F32 | Elem::F64) => op::VMIN.on(ty),
-            (Max, Elem::F32 | Elem::F64) => op::VMAX.on(ty),
-            (Add, Elem::I64) => op::VPADDQ,
-            (Add, _) => op::VPADDB.plus(width(ty)),
-            (Sub, _) => op::VPSUBB.plus(width(ty)),
-            (Mul, Elem::I16) => op::VPMULLW,
-            (Mul, _) => op::VPMULLD,
-            (SMulHigh, _) => op::VPMULHW,
-            (UMulHigh, _) => op::VPMULHUW,
-            (Min, _) => by_width([op::VPMINSB, op::VPMINSW, op::VPMINSD]),
-            (Max, _) => by_width([op::VPMAXSB, op::VPMAXSW, op::VPMAXSD]),
-            (UMin, _) => by_width([op::VPMINUB, op::VPMINUW, op::VPMINUD]),
-            (UMax, _) => by_width([op::VPMAXUB, op::VPMAXUW, op::VPMAXUD]),
-            (And, _) => op::VAND,
-            (AndNot, _) => op::VANDN,
-            (Or, _) => op::VOR,
-            (Xor, _) => op::VXOR,
-            (Shl, _) => op::VPSLLV.w(w),
-            (UShr, _) => op::VPSRLV.w(w),
-            (SShr, _) => op::VPSRAV,
-            (DotPairs, _) => op::VPMADDWD,
-            (MulHalves, _) => op::VPMULUDQ,
-            (LookUp, _) => op::VPSHUFB,
-            (Div | UDiv | Rem | URem, _) => unreachable!("{op:?} is not legal for {ty}"),
-        };
-        let operands = if op == AndNot { [b, a] } else { [a, b] };
-        self.pair(opcode.sized(ty.bytes()), operands, span(ty), op.commutes(ty.elem))
+        let operands = if op == BinaryOp::AndNot { [b, a] } else { [a, b] };
+        self.pair(binary_opcode(op, ty), operands, span(ty), op.commutes(ty.elem))
     }
 
     fn multiply_add(&mut self, operands: [Value; 3]) -> Inst {
@@ -247,4 +247,50 @@ impl Selector<'_> {
         }
         insert(self, vector, lanes.len() - 1)
     }
+}
+
+fn shift(op: BinaryOp, ty: Ty, a: Var, count: u64) -> Inst {
+    let opcode = match op {
+        BinaryOp::Shl => op::VPSLLW_IMM,
+        BinaryOp::UShr => op::VPSRLW_IMM,
+        _ => op::VPSRAW_IMM,
+    };
+    Inst::unary(opcode.plus(width(ty) - 1).sized(ty.bytes()), a).form(Form::VectorShift).imm(count as u8)
+}
+
+fn binary_opcode(op: BinaryOp, ty: Ty) -> op::Opcode {
+    use BinaryOp::*;
+    let w = is_long(ty);
+    let by_width = |opcodes: [op::Opcode; 3]| opcodes[usize::from(width(ty))];
+    let opcode = match (op, ty.elem) {
+        (Add, Elem::F32 | Elem::F64) => op::VADD.on(ty),
+        (Sub, Elem::F32 | Elem::F64) => op::VSUB.on(ty),
+        (Mul, Elem::F32 | Elem::F64) => op::VMUL.on(ty),
+        (Div, Elem::F32 | Elem::F64) => op::VDIV.on(ty),
+        (Min, Elem::F32 | Elem::F64) => op::VMIN.on(ty),
+        (Max, Elem::F32 | Elem::F64) => op::VMAX.on(ty),
+        (Add, Elem::I64) => op::VPADDQ,
+        (Add, _) => op::VPADDB.plus(width(ty)),
+        (Sub, _) => op::VPSUBB.plus(width(ty)),
+        (Mul, Elem::I16) => op::VPMULLW,
+        (Mul, _) => op::VPMULLD,
+        (SMulHigh, _) => op::VPMULHW,
+        (UMulHigh, _) => op::VPMULHUW,
+        (Min, _) => by_width([op::VPMINSB, op::VPMINSW, op::VPMINSD]),
+        (Max, _) => by_width([op::VPMAXSB, op::VPMAXSW, op::VPMAXSD]),
+        (UMin, _) => by_width([op::VPMINUB, op::VPMINUW, op::VPMINUD]),
+        (UMax, _) => by_width([op::VPMAXUB, op::VPMAXUW, op::VPMAXUD]),
+        (And, _) => op::VAND,
+        (AndNot, _) => op::VANDN,
+        (Or, _) => op::VOR,
+        (Xor, _) => op::VXOR,
+        (Shl, _) => op::VPSLLV.w(w),
+        (UShr, _) => op::VPSRLV.w(w),
+        (SShr, _) => op::VPSRAV,
+        (DotPairs, _) => op::VPMADDWD,
+        (MulHalves, _) => op::VPMULUDQ,
+        (LookUp, _) => op::VPSHUFB,
+        (Div | UDiv | Rem | URem, _) => unreachable!("{op:?} is not legal for {ty}"),
+    };
+    opcode.sized(ty.bytes())
 }
