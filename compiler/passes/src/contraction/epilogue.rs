@@ -5,12 +5,13 @@ use std::collections::BinaryHeap;
 use std::collections::hash_map::Entry;
 
 use rustc_hash::FxHashMap;
-use xlift_hlo::{Builder, Func, NodeId, Op, Region, Type, Value, Values};
+use xlift_hlo::{Builder, Func, Node, NodeId, Op, Region, Type, Value, Values};
 
 use super::axes::{self, Axis};
 use super::product::Product;
 use super::view::{View, Viewer, is_absorbable};
 use crate::Uses;
+use crate::cost::scalar_cost;
 
 const MAX_NODES: usize = 64;
 
@@ -33,6 +34,13 @@ impl Epilogue {
     pub fn new(viewer: Viewer, product: &Product, uses: &Uses) -> Option<Self> {
         let (nodes, ends) = candidates(viewer, uses);
         ends.iter().rev().find_map(|&end| Self::of(viewer, product, &nodes[..end]))
+    }
+
+    /// The time that its ops take, at a vector in each cycle.
+    pub fn cycles(&self, func: &Func, lanes: usize) -> f64 {
+        let cost = |node: &Node| if let Op::Map(op) = node.op { scalar_cost(op) } else { 0 };
+        let ops: u32 = self.region.nodes().iter().map(cost).sum();
+        f64::from(ops) * func.ty(self.output).count() as f64 / lanes as f64
     }
 
     fn of(viewer: Viewer, product: &Product, nodes: &[NodeId]) -> Option<Self> {

@@ -119,6 +119,7 @@ fn plan(viewer: Viewer, uses: &Uses, target: &Target, swaps: &[bool]) -> Option<
     let (layout, schedule, cycles, swapped) = best?;
     let (layout, schedule) = schedule.spread(&layout, target).unwrap_or((layout, schedule));
 
+    let cycles = cycles + epilogue.cycles(func, schedule.lanes);
     let unit = work_unit(&layout, &schedule, cycles);
     let kernel = Contraction {
         layout,
