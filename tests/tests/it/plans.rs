@@ -1,6 +1,7 @@
 //! What the passes make of common programs. Each must also give the evaluator's results, on inputs that
 //! are small integers, so that the order of a sum does not matter.
 
+use itertools::iproduct;
 use xlift::Isa;
 use xlift_hlo::DType::{F32, I8, I32};
 use xlift_hlo::*;
@@ -149,6 +150,19 @@ fn a_stencil_loop_is_one_kernel_that_swaps_its_buffers() {
         })
     });
     assert_eq!(ops(&the_loop(&plan).body), ["add", "dynamic_update_slice"]);
+}
+
+#[test]
+fn state_that_is_handed_on_is_not_copied() {
+    for (length, trips) in iproduct!([100, 50_000], 9..13) {
+        let plan = check([(I32, &[length][..]); 3], |b, [x, y, z]| {
+            repeat(b, trips, &[x, y, z], |b, _, old| Ok(vec![old[2], b.sub(old[1], old[0])?, old[1]]))
+        });
+        assert_eq!(ops(&the_loop(&plan).body), ["add", "subtract"]);
+    }
+    check([(I32, &[100][..]); 3], |b, state| {
+        repeat(b, 11, &state, |_, _, old| Ok(vec![old[1], old[2], old[0]]))
+    });
 }
 
 #[test]

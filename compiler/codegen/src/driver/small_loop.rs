@@ -160,13 +160,13 @@ impl Emitter<'_> {
         }
     }
 
-    /// The loop carries the two pointers of each pair of buffers, and then the scalars in them.
+    /// The loop carries the pointers of the buffers that swap, and then the scalars in them.
     fn repeat(&self, Loop { test, condition, body, swaps }: &Loop) {
-        let slots = || swaps.iter().flat_map(|swap| [swap.slot, swap.spare]);
+        let slots = || swaps.iter().flat_map(|swap| [swap.slot, swap.spare]).unique();
         let scalars = || swaps.iter().filter_map(|swap| Some((swap, swap.scalar?)));
         let enter = |carried: &[Value]| {
             self.slots.borrow_mut().extend(slots().zip(carried.iter().copied()));
-            let values = scalars().zip(&carried[2 * swaps.len()..]);
+            let values = scalars().zip(&carried[slots().count()..]);
             self.scalars
                 .replace(values.map(|((swap, dtype), &value)| (swap.slot.into(), (dtype, value))).collect());
         };
@@ -182,9 +182,13 @@ impl Emitter<'_> {
         let body = |carried: &[Value]| {
             enter(carried);
             body.iter().for_each(|step| self.step(step));
-            let swapped =
-                swaps.iter().flat_map(|swap| [swap.spare, swap.slot]).map(|slot| self.pointer(slot.into()));
-            swapped.chain(scalars().map(|(swap, dtype)| self.scalar(swap.spare.into(), dtype))).collect()
+            let new_scalars =
+                scalars().map(|(swap, dtype)| self.scalar(swap.spare.into(), dtype)).collect_vec();
+            for swap in swaps {
+                let [old, new] = [swap.slot, swap.spare].map(|slot| self.pointer(slot.into()));
+                self.slots.borrow_mut().extend([(swap.slot, new), (swap.spare, old)]);
+            }
+            slots().map(|slot| self.pointer(slot.into())).chain(new_scalars).collect()
         };
         enter(&self.b.while_(&first.collect_vec(), test, body));
         self.scalars.take();

@@ -3,13 +3,13 @@
 //! A region reaches its parameters, results and arena through slots of its own, so it is planned once
 //! and knows nothing of its caller's memory.
 
-use itertools::{Itertools, izip};
+use itertools::Itertools;
 use xlift_hlo::{Def, Func, Node, Op, Region, Result, Value};
 
-use super::arena::aligned;
 use super::block::Block;
 use super::buffers::Destination;
-use super::{HostSite, Loop, Place, Planner, Slot, Step, Swap};
+use super::loops::PlannedLoop;
+use super::{HostSite, Place, Planner, Slot, Step};
 use crate::fusion::{base, updates_in_place};
 
 /// A node's regions, planned, and what it asks of the function around it.
@@ -22,7 +22,7 @@ pub(super) struct Nested {
 
 enum Regions {
     None,
-    Loop { test: Block, condition: Slot, body: Block, state: Vec<Slot>, next: Vec<Destination> },
+    Loop(PlannedLoop),
     Branches(Interface, Vec<Block>),
     Callee(Callee),
 }
@@ -43,7 +43,7 @@ pub(super) struct Callee {
 impl Nested {
     /// Whether a result is the operand at the same position, untouched.
     pub(super) fn passes_through(&self, result: usize) -> bool {
-        matches!(&self.regions, Regions::Loop { next, .. } if next[result] == Destination::Nowhere)
+        matches!(&self.regions, Regions::Loop(planned) if planned.passes_through(result))
     }
 }
 
@@ -51,7 +51,11 @@ impl Planner<'_> {
     pub(super) fn nested(&mut self, func: &Func, node: &Node) -> Result<Nested> {
         let updated = (0..node.results.len()).map(|k| self.updated_operand(func, node, k)).collect_vec();
         let (regions, temporary_bytes) = match &node.op {
-            Op::While { cond, body } => self.plan_loop(cond, body)?,
+            Op::While { cond, body } => {
+                let planned = self.plan_loop(cond, body)?;
+                let bytes = planned.temporary_bytes;
+                (Regions::Loop(planned), bytes)
+            }
             Op::Case(branches) => {
                 let params = updated.iter().map(|operand| operand.map(|operand| operand - 1));
                 let interface = self.interface(&branches[0], params);
@@ -83,25 +87,6 @@ impl Planner<'_> {
         Interface { results: results.collect(), params: self.slots(region.params().len()) }
     }
 
-    /// State that the body updates in place has one buffer. Other state has two, which swap after each trip.
-    fn plan_loop(&mut self, cond: &Region, body: &Region) -> Result<(Regions, usize)> {
-        let state = self.slots(body.params().len());
-        let aliases = self.aliases(body).to_vec();
-        let next = aliases.into_iter().enumerate().map(|(i, alias)| match alias {
-            _ if body.results()[i] == body.params()[i] => Destination::Nowhere,
-            Some(param) if param == i => Destination::Param(i),
-            _ => Destination::Own(self.slot().into()),
-        });
-        let next = next.collect_vec();
-        let spare = izip!(&next, body.param_types()).filter(|(to, _)| matches!(to, Destination::Own(_)));
-        let spare = spare.fold(aligned(1), |bytes, (_, ty)| aligned(bytes + ty.bytes()));
-        let condition = self.slot();
-        let test = self.block(cond, &state, &[Destination::Own(condition.into())])?;
-        let body = self.block(body, &state, &next)?;
-        let bytes = test.arena_bytes.max(body.arena_bytes) + spare;
-        Ok((Regions::Loop { test, condition, body, state, next }, bytes))
-    }
-
     /// Each result that updates an operand starts as that operand, in `results`.
     pub(super) fn nested_steps(
         &mut self,
@@ -114,38 +99,7 @@ impl Planner<'_> {
     ) -> Vec<Step> {
         let mut steps = Vec::new();
         match nested.regions {
-            Regions::Loop { test, condition, body, state, next } => {
-                let mut free = temporary.plus(test.arena_bytes.max(body.arena_bytes));
-                steps.extend([test.arena, body.arena].map(|arena| Step::Bind(arena, temporary)));
-                steps.push(Step::Bind(condition, free));
-                free = free.plus(aligned(1));
-                let (mut swaps, mut afterwards) = (Vec::new(), Vec::new());
-                for (slot, next, &home, &value) in izip!(state, next, results, &node.results) {
-                    steps.push(Step::Bind(slot, home));
-                    if let Destination::Own(spare) = next {
-                        let (ty, bytes) = (func.ty(value), func.ty(value).bytes());
-                        steps.push(Step::Bind(spare.slot, free));
-                        free = free.plus(aligned(bytes));
-                        let scalar = (ty.count() == 1 && !ty.dtype.is_complex()).then_some(ty.dtype);
-                        swaps.push(Swap { slot, spare: spare.slot, scalar });
-                        afterwards.extend(self.copy(slot.into(), home, bytes).map(|copy| (slot, home, copy)));
-                    }
-                }
-                steps.push(Step::While(Loop {
-                    test: test.steps,
-                    condition: condition.into(),
-                    body: body.steps,
-                    swaps,
-                }));
-                // All pairs have swapped equally often, so one test serves them all.
-                if let Some(&(slot, home, _)) = afterwards.first() {
-                    steps.push(Step::IfApart(
-                        slot.into(),
-                        home,
-                        afterwards.into_iter().map(|(.., copy)| copy).collect(),
-                    ));
-                }
-            }
+            Regions::Loop(planned) => return self.loop_steps(planned, results, temporary),
             Regions::Branches(interface, blocks) => {
                 steps.extend(interface.bind(&operands[1..], results));
                 let enter = |block: Block| [vec![Step::Bind(block.arena, temporary)], block.steps].concat();
@@ -194,7 +148,7 @@ impl Planner<'_> {
         }
     }
 
-    fn aliases(&mut self, region: &Region) -> &[Option<usize>] {
+    pub(super) fn aliases(&mut self, region: &Region) -> &[Option<usize>] {
         if !self.aliases.contains_key(region) {
             let aliases = self.updated_params(region);
             self.aliases.insert(region.clone(), aliases);

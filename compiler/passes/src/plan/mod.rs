@@ -7,6 +7,7 @@ mod arena;
 mod block;
 mod buffers;
 mod control;
+mod loops;
 mod print;
 
 use std::sync::Arc;
@@ -124,7 +125,7 @@ pub struct Loop {
     pub swaps: Vec<Swap>,
 }
 
-/// Loop state with two buffers. The body reads one and fills the other, and then they change places.
+/// Two buffers of loop state that change places after each trip. Swaps happen in order, and may share their spare.
 #[derive(Clone, Copy, Debug)]
 pub struct Swap {
     pub slot: Slot,
