@@ -5,10 +5,14 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use itertools::Itertools;
-use xlift_hlo::{DType, Op, PadDim, Result, Value, WindowDim};
+use xlift_hlo::{Collective, CollectiveKind, DType, Op, PadDim, Result, Value, WindowDim};
 
 use super::device::Device;
 use crate::layout::{Atom, holder, part_at, parts};
+
+/// An exchange of more permutes than this gathers the dimension instead. Each permute lists every device, so
+/// they would cost the square of their number.
+const MAX_ROUNDS: usize = 32;
 
 /// Part `p` wants the `len` elements from `first + p * step`.
 #[derive(Clone, Copy)]
@@ -37,6 +41,12 @@ impl Want {
         clip(self.start(part))..clip(self.start(part) + self.len as i64)
     }
 
+    /// The parts that hold those elements, if each holds `tile`.
+    fn sources(self, part: usize, tile: usize) -> Range<usize> {
+        let real = self.real(part);
+        if real.is_empty() { 0..0 } else { real.start / tile..real.end.div_ceil(tile) }
+    }
+
     /// Sorts a transfer into a round in which each part sends and receives at most once.
     fn round(self, source: usize, target: usize) -> i64 {
         source as i64 - self.step.signum() * target as i64
@@ -49,15 +59,45 @@ struct Round {
     sources: Vec<Option<usize>>,
 }
 
+/// What each device receives, and where in that each part's range begins, unless none of it is real.
+type Received = (Value, Vec<Option<i64>>);
+
 impl Device<'_> {
     pub fn exchange_halo(&self, x: Value, dim: usize, split: &[Atom], want: Want) -> Result<Value> {
         let (b, count) = (self.b, parts(split));
         let tile = b.dims(x)[dim];
+        let rounds =
+            (0..count).flat_map(|part| want.sources(part, tile).map(move |source| want.round(source, part)));
+        let (joined, offsets) = match rounds.unique().nth(MAX_ROUNDS) {
+            None => self.receive_in_rounds(x, dim, split, want)?,
+            Some(_) => self.receive_all(x, dim, split, want)?,
+        };
+        let (total, offset) = (b.dims(joined)[dim] as i64, |part: usize| offsets[part]);
+        let (least, most) = (0..count).filter_map(offset).minmax().into_option().unwrap_or((0, 0));
+        let (low, high) = (-least, most + want.len as i64 - total);
+        let fill = want.fill.unwrap_or_else(|| b.scalar_like(x, 0));
+        let mut result =
+            if (low, high) == (0, 0) { joined } else { b.pad_dim(joined, fill, dim, low, high)? };
+        if least < most {
+            let start = self.number(DType::I64, split, |part| offset(part).unwrap_or(least) - least)?;
+            result = self.slice_at(result, dim, start, want.len)?;
+        }
+
+        // Past the ends of the tensor a device has received nothing, and so holds zeros.
+        let only_zeros = want.size == tile * count && (0..count).all(|part| offset(part).is_some());
+        if want.fill.is_none() || (only_zeros && self.is_zero(fill)) {
+            return Ok(result);
+        }
+        self.select_range([result, fill], dim, split, |part| {
+            -want.start(part)..want.size as i64 - want.start(part)
+        })
+    }
+
+    fn receive_in_rounds(&self, x: Value, dim: usize, split: &[Atom], want: Want) -> Result<Received> {
+        let (b, count, tile) = (self.b, parts(split), self.b.dims(x)[dim]);
         let mut rounds: BTreeMap<i64, Round> = BTreeMap::new();
-        for (target, real) in
-            (0..count).map(|part| (part, want.real(part))).filter(|(_, real)| !real.is_empty())
-        {
-            for source in real.start / tile..real.end.div_ceil(tile) {
+        for (target, real) in (0..count).map(|part| (part, want.real(part))) {
+            for source in want.sources(target, tile) {
                 let range = real.start.saturating_sub(source * tile)..tile.min(real.end - source * tile);
                 let new = || Round { range: range.clone(), sources: vec![None; count] };
                 let round = rounds.entry(want.round(source, target)).or_insert_with(new);
@@ -86,28 +126,18 @@ impl Device<'_> {
             _ => b.concatenate(&pieces, dim)?,
         };
         let offset = |part: usize| {
-            let (real, source) = (want.real(part), want.real(part).start / tile);
-            (!real.is_empty())
-                .then(|| origins[&want.round(source, part)] + want.start(part) - (source * tile) as i64)
+            let source = want.sources(part, tile).next()?;
+            Some(origins[&want.round(source, part)] + want.start(part) - (source * tile) as i64)
         };
-        let (least, most) = (0..count).filter_map(offset).minmax().into_option().unwrap_or((0, 0));
-        let (low, high) = (-least, most + want.len as i64 - total);
-        let fill = want.fill.unwrap_or_else(|| b.scalar_like(x, 0));
-        let mut result =
-            if (low, high) == (0, 0) { joined } else { b.pad_dim(joined, fill, dim, low, high)? };
-        if least < most {
-            let start = self.number(DType::I64, split, |part| offset(part).unwrap_or(least) - least)?;
-            result = self.slice_at(result, dim, start, want.len)?;
-        }
+        Ok((joined, (0..count).map(offset).collect()))
+    }
 
-        // Past the ends of the tensor a device has received nothing, and so holds zeros.
-        let only_zeros = want.size == tile * count && (0..count).all(|part| offset(part).is_some());
-        if want.fill.is_none() || (only_zeros && self.is_zero(fill)) {
-            return Ok(result);
-        }
-        self.select_range([result, fill], dim, split, |part| {
-            -want.start(part)..want.size as i64 - want.start(part)
-        })
+    fn receive_all(&self, x: Value, dim: usize, split: &[Atom], want: Want) -> Result<Received> {
+        let (kind, groups) = (CollectiveKind::AllGather { dim }, self.grid.groups(split));
+        let is_whole = groups.len() == 1;
+        let gathered = self.collective(Collective { kind, groups, combiner: None }, x, is_whole)?;
+        let offset = |part: usize| (!want.real(part).is_empty()).then(|| want.start(part));
+        Ok((gathered, (0..parts(split)).map(offset).collect()))
     }
 
     fn is_zero(&self, scalar: Value) -> bool {

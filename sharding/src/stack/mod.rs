@@ -124,10 +124,11 @@ impl Stacker<'_> {
     /// Drops the atoms that a table with a row for each combination of `along` does not depend on.
     fn compress<T: PartialEq + Clone>(&self, along: &Split, table: &[T]) -> (Split, Vec<T>) {
         let at = |position| &table[part_at(along, position)];
-        let matters = |atom: &_| {
-            self.positions(along).any(|position| at(position) != at(holder(&[*atom], 0, position)))
+        let matters = |&(k, _): &(usize, _)| {
+            let (block, run) = (parts(&along[k..]), parts(&along[k + 1..]));
+            table.chunks(block).any(|block| !block.chunks(run).all_equal())
         };
-        let fewer = along.iter().copied().filter(matters).collect();
+        let fewer = along.iter().copied().enumerate().filter(matters).map(|(_, atom)| atom).collect();
         let table = self.positions(&fewer).map(|position| at(position).clone()).collect();
         (fewer, table)
     }

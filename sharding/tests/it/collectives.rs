@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 use rand::prelude::*;
-use xlift_hlo::{Binary, Builder, DotDims, Func, Mesh, Module, Result, Value};
+use xlift_hlo::{Binary, Builder, DType, DotDims, Func, Mesh, Module, Result, Tensor, Type, Value};
 use xlift_sharding::{annotate, partition};
 
 use crate::{inputs, matches_unsharded, program};
@@ -165,4 +165,16 @@ fn impossible_shardings_are_named() {
         problem(&module, None)
             .starts_with(r#"argument 1: the mesh <["x"=4]> has 4 devices, but the program has 2"#)
     );
+}
+
+#[test]
+fn a_halo_from_very_many_devices_is_gathered() {
+    let moved = program([&[190]], |b, [x]| {
+        let padded = b.pad_dim(x, b.scalar_like(x, 7), 0, 200, 3)?;
+        Ok([b.slice_dim(x, 0, 5..100)?, b.concatenate(&[x, x], 0)?, padded])
+    });
+    let module = annotated(&moved, "x=96", &["0=x"]).unwrap();
+    let args = [Tensor::from_fn(Type::new(DType::F32, &[190]), |i| i)];
+    let exchanges = matches_unsharded(&module, None, &args).collectives();
+    assert_eq!(exchanges.iter().map(|exchange| exchange.kind).dedup().collect_vec(), ["all_gather"]);
 }
