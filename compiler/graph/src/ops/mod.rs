@@ -26,6 +26,7 @@ mod segments;
 mod shape;
 mod slicing;
 mod sparse;
+mod suppression;
 mod tables;
 mod variables;
 mod xla;

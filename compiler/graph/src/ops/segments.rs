@@ -15,12 +15,11 @@ use crate::lower::Call;
 const MAX_PARTITIONS: usize = 1024;
 
 pub(super) const OPS: &[OpDef] = &[
-    one("UnsortedSegmentSum UnsortedSegmentProd UnsortedSegmentMin UnsortedSegmentMax", |c| {
-        c.args().and_then(|[x, ids]| reduce_segments(c, x, ids, c.size(2)?))
-    }),
-    one("SegmentSumV2 SegmentProdV2 SegmentMinV2 SegmentMaxV2", |c| {
-        c.args().and_then(|[x, ids]| reduce_segments(c, x, ids, c.size(2)?))
-    }),
+    one(
+        "UnsortedSegmentSum UnsortedSegmentProd UnsortedSegmentMin UnsortedSegmentMax \
+         SegmentSumV2 SegmentProdV2 SegmentMinV2 SegmentMaxV2",
+        |c| c.args().and_then(|[x, ids]| reduce_segments(c, x, ids, c.size(2)?)),
+    ),
     one("SegmentSum SegmentMean SegmentProd SegmentMin SegmentMax", |c| {
         c.args().and_then(|[x, ids]| reduce_segments(c, x, ids, past_largest(c, ids)?))
     })
