@@ -5,8 +5,12 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 use xlift_hlo::{Result, ensure};
 
+use crate::footprint::Footprint;
 use crate::function::check_count;
 use crate::{Attr, Attrs, Function, Graph, Library, MAX_NESTING, Node, NodeId, Output};
+
+/// A node is held in the expanded graph, and again in the function that is cut from it.
+const COPIES: usize = 2;
 
 impl Function {
     /// The same function with its calls expanded.
@@ -23,7 +27,7 @@ impl Function {
 pub(crate) fn inline_calls(graph: &mut Graph, library: &Library, mut roots: Vec<NodeId>) -> Result<()> {
     let has_frames = graph.nodes.iter().any(|node| node.kind() == "Switch");
     let (mut seen, mut depths) = (vec![false; graph.nodes.len()], vec![0; graph.nodes.len()]);
-    let mut sizes = FxHashMap::default();
+    let (mut sizes, mut footprint) = (FxHashMap::default(), Footprint::default());
     while let Some(id) = roots.pop() {
         if std::mem::replace(&mut seen[id], true) {
             continue;
@@ -32,7 +36,11 @@ pub(crate) fn inline_calls(graph: &mut Graph, library: &Library, mut roots: Vec<
         if graph.nodes[id].is_call() && !library.must_compile(&graph.nodes[id]) {
             let depth = depths[id] + 1;
             let expanded = expanded_size(library, &graph.nodes[id], depth - 1, &mut sizes).and_then(|size| {
-                check_count(graph.nodes.len().saturating_add(size))?;
+                check_count(graph.nodes.len().saturating_add(size.nodes))?;
+                if depth == 1 {
+                    footprint.add_entries::<Node>(size.nodes.saturating_mul(COPIES))?;
+                    footprint.add(size.name_bytes)?;
+                }
                 expand(graph, id, library, has_frames)
             });
             expanded.map_err(|error| graph.nodes[id].blame(error))?;
@@ -44,27 +52,37 @@ pub(crate) fn inline_calls(graph: &mut Graph, library: &Library, mut roots: Vec<
     Ok(())
 }
 
-/// How many nodes a node stands for once it is expanded. `sizes` remembers that for each function.
+#[derive(Clone, Copy, Default)]
+struct Size {
+    nodes: usize,
+    name_bytes: usize,
+}
+
+/// What a node stands for once it is expanded. `sizes` remembers that for the body of each function.
 fn expanded_size(
     library: &Library,
     node: &Node,
     depth: usize,
-    sizes: &mut FxHashMap<*const Function, usize>,
-) -> Result<usize> {
-    if !node.is_call() || library.must_compile(node) {
-        return Ok(1);
+    sizes: &mut FxHashMap<*const Function, Size>,
+) -> Result<Size> {
+    let mut body = Size::default();
+    if node.is_call() && !library.must_compile(node) {
+        ensure!(depth < MAX_NESTING, "calls nest more than {MAX_NESTING} deep");
+        let callee = library.callee(node, "f")?;
+        if let Some(&known) = sizes.get(&std::ptr::from_ref(callee)) {
+            body = known;
+        } else {
+            for inner in &callee.graph.nodes[callee.params..] {
+                let size = expanded_size(library, inner, depth + 1, sizes)?;
+                body.nodes = body.nodes.saturating_add(size.nodes);
+                body.name_bytes = body.name_bytes.saturating_add(size.name_bytes);
+            }
+            sizes.insert(callee, body);
+        }
     }
-    ensure!(depth < MAX_NESTING, "calls nest more than {MAX_NESTING} deep");
-    let callee = library.callee(node, "f")?;
-    if let Some(&size) = sizes.get(&std::ptr::from_ref(callee)) {
-        return Ok(size);
-    }
-    let mut size = 1usize;
-    for inner in &callee.graph.nodes[callee.params..] {
-        size = size.saturating_add(expanded_size(library, inner, depth + 1, sizes)?);
-    }
-    sizes.insert(callee, size);
-    Ok(size)
+    // Every name in the body is given the call's as a prefix.
+    let nodes = body.nodes.saturating_add(1);
+    Ok(Size { nodes, name_bytes: nodes.saturating_mul(node.name.len() + 1).saturating_add(body.name_bytes) })
 }
 
 fn expand(graph: &mut Graph, id: NodeId, library: &Library, has_frames: bool) -> Result<()> {

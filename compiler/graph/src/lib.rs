@@ -10,6 +10,7 @@ mod datum;
 mod deadness;
 mod device;
 mod dump;
+mod footprint;
 mod format;
 mod frames;
 mod function;

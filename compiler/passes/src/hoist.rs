@@ -11,6 +11,11 @@ use crate::{Target, contraction};
 /// The most memory spent to save recomputing a value that is much larger than what it comes from.
 const MAX_EXPANDED_BYTES: usize = 16 << 20;
 
+/// The most steps that one op may take while compiling, or that many for each element of the constant that it
+/// comes from. A few lines can describe work that would take days, and that is left to the run.
+const MAX_STEPS: usize = 1 << 30;
+const MAX_STEPS_PER_ELEMENT: usize = 1 << 13;
+
 /// Compiles and runs a function that has no parameters.
 pub type Precompute<'a> = &'a dyn Fn(&Func) -> Result<Vec<Tensor>>;
 
@@ -99,6 +104,24 @@ impl Hoister<'_> {
     }
 }
 
+/// How many elements an op gives, times how many it combines into each. A reduction's count as its operand's.
+fn steps(func: &Func, node: &Node) -> usize {
+    let count = node.results.first().map_or(0, |&result| func.ty(result).count());
+    match &node.op {
+        Op::Dot { dims, .. } => {
+            dims.lhs_contracting.iter().fold(count, |n, &d| n.saturating_mul(func.dims(node.operands[0])[d]))
+        }
+        Op::Convolution { dims, .. } => {
+            let kernel = func.ty(node.operands[1]);
+            count.saturating_mul(kernel.count() / kernel.dims[dims.kernel.batch].max(1))
+        }
+        Op::ReduceWindow { window, .. } | Op::SelectAndScatter { window, .. } => {
+            window.iter().fold(count, |n, dim| n.saturating_mul(dim.size))
+        }
+        _ => count,
+    }
+}
+
 /// Which values depend on nothing but constants and some of the parameters.
 struct Fixed<'a> {
     func: &'a Func,
@@ -125,6 +148,9 @@ impl<'a> Fixed<'a> {
                     node.operands.iter().try_fold(1, |largest, &operand| Some(source[operand]?.max(largest)))
                 }
             };
+            let is_brief =
+                |&source: &usize| steps(func, node) <= MAX_STEPS.max(source * MAX_STEPS_PER_ELEMENT);
+            let largest = largest.filter(|source| !params.is_empty() || is_brief(source));
             let is_costly = match node.op {
                 Op::Map(op) => scalar_cost(op) > 8,
                 Op::Dot { .. } | Op::Convolution { .. } | Op::Sort { .. } | Op::Host(_) => true,

@@ -7,11 +7,12 @@ use std::sync::Arc;
 use prost::Message;
 use xlift_hlo::{Bytes, Error, Result, Tensor, Type, bail, ensure};
 
-use super::footprint::{Encoded, Footprint};
+use super::binary::Encoded;
 use super::proto::{BundleEntry, BundleHeader, TensorSlice, Version};
 use super::table::{Table, checksum, read_table, write_table};
 use super::tensor::tensor_type;
 use crate::DataType;
+use crate::footprint::Footprint;
 
 /// What a model was restored from. Saving keeps its keys, and the entries that are not numeric variables,
 /// so that TensorFlow can restore the result into the same objects.

@@ -6,9 +6,9 @@ use itertools::chain;
 use rustc_hash::{FxHashMap, FxHashSet};
 use xlift_hlo::{Error, Result, bail, ensure};
 
-use super::footprint::Footprint;
 use super::proto;
 use super::tensor::{check_expansion, read_tensor};
+use crate::footprint::Footprint;
 use crate::graph::split_name;
 use crate::{Attr, Attrs, DataType, Function, Graph, Library, Model, Node, NodeId, Output, ops};
 

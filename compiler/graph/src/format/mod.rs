@@ -1,8 +1,8 @@
 //! TensorFlow's file formats.
 
+mod binary;
 mod checkpoint;
 mod config;
-mod footprint;
 mod graph_def;
 mod mlir;
 pub(crate) mod proto;
@@ -17,9 +17,9 @@ use std::path::Path;
 
 use xlift_hlo::{Bytes, Error, Result};
 
+pub(crate) use binary::{Encoded, decode};
 pub use checkpoint::Checkpoint;
 pub use config::{Config, Endpoint};
-pub(crate) use footprint::{Encoded, decode};
 pub(crate) use graph_def::read_graph;
 pub use mlir::is_tensorflow_mlir;
 pub(crate) use mlir::read_mlir;

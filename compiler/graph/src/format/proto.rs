@@ -4,8 +4,9 @@
 use prost::bytes::Bytes;
 use xlift_hlo::Result;
 
-use super::footprint::{Encoded, Footprint, visit_fields};
+use super::binary::{Encoded, visit_fields};
 use super::text::{Field, Parser};
+use crate::footprint::Footprint;
 
 /// Declares each message once, for both the binary and the text format.
 macro_rules! messages {

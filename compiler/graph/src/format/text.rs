@@ -3,8 +3,8 @@
 use prost::bytes::Bytes;
 use xlift_hlo::{Error, Origin, Result, bail, ensure};
 
-use super::footprint::Footprint;
 use crate::DataType;
+use crate::footprint::Footprint;
 
 const MAX_DEPTH: usize = 100;
 

@@ -65,6 +65,24 @@ fn lists_that_outgrow_their_file_are_refused() {
 }
 
 #[test]
+fn calls_that_outgrow_their_file_are_refused() {
+    let call = |field: &str, name: &str, callee: usize| {
+        let callee = format!("attr {{ key: 'f' value {{ func {{ name: 'f{callee}' }} }} }}");
+        format!("{field} {{ name: '{}' op: 'PartitionedCall' {callee} }}", name.repeat(1000))
+    };
+    let function = |level: usize| {
+        let calls = ["a", "b"].map(|name| {
+            call("node_def", name, level + 1) + &format!("control_ret {{ value: '{}' }}", name.repeat(1000))
+        });
+        let body = if level < 17 { calls.concat() } else { String::new() };
+        format!("function {{ signature {{ name: 'f{level}' }} {body} }}")
+    };
+    let text =
+        format!("{} library {{ {} }}", call("node", "c", 0), (0..=17).map(function).collect::<String>());
+    assert_refused_under_a_cap("calls.pbtxt", text, "too many nodes");
+}
+
+#[test]
 fn a_signal_stops_an_endless_loop_and_leaves_no_file() {
     const ENDLESS: &str = "func.func @main() -> tensor<f32> {
       %one = stablehlo.constant dense<1.0> : tensor<f32>
@@ -90,4 +108,22 @@ fn a_signal_stops_an_endless_loop_and_leaves_no_file() {
         assert_eq!(xlift.wait().unwrap().signal(), Some(signal));
         assert_eq!(std::fs::read_dir(&folder).unwrap().count(), 0);
     }
+}
+
+#[test]
+fn days_of_work_on_constants_are_left_to_the_run() {
+    let folder = Folder::new();
+    folder.write(
+        "long.mlir",
+        "!t = tensor<1099511627776xf32>
+         func.func @main() -> tensor<f32> {
+           %x = stablehlo.iota dim = 0 : !t
+           %y = stablehlo.sine %x : !t
+           %zero = stablehlo.constant dense<0.0> : tensor<f32>
+           %sum = stablehlo.reduce(%y init: %zero) applies stablehlo.add across dimensions = [0]
+             : (!t, tensor<f32>) -> tensor<f32>
+           return %sum : tensor<f32>
+         }",
+    );
+    assert_mentions(&folder.exits(0, "explain long.mlir --stage hoisted"), &["stablehlo.sine"]);
 }
