@@ -360,3 +360,25 @@ fn stacks_that_are_indexed_by_data_do_not_double_the_code_at_each_level() {
     });
     assert!(ops(&plan.steps).len() >= 6);
 }
+
+#[test]
+fn a_complex_tensor_passes_through_calls_without_a_copy() {
+    let plan = check([(F32, &[6, 1])], |b, [x]| {
+        let call = |x, kind| {
+            let callee = b.region([b.ty(x)], |b, x| Ok([b.fft(x[0], kind, &[1])?]))?;
+            b.op(Op::Call(callee), &[x])
+        };
+        Ok([call(call(x, FftKind::RealForward)?, FftKind::Forward)?])
+    });
+    assert_eq!(plan.steps.len(), 2);
+}
+
+#[test]
+fn slices_that_do_not_make_up_their_source_are_still_joined() {
+    for ranges in [[2..6, 0..2], [0..2, 2..5], [0..3, 2..5]] {
+        let plan = check([(F32, &[6, 4])], |b, [x]| {
+            Ok([b.concatenate(&ranges.map(|rows| b.slice_dim(x, 0, rows).unwrap()), 0)?])
+        });
+        assert_eq!(ops(&plan.steps), ["concatenate"]);
+    }
+}

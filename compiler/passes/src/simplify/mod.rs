@@ -35,6 +35,7 @@ const RULES: &[Rule] = &[
     floors::by_power_of_two,
     shapes::views,
     shapes::lay_out_for_reuse,
+    shapes::rejoined,
     shapes::pads_and_joins,
     shapes::spread_out_rows,
     indexing::known_starts,

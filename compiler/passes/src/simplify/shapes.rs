@@ -1,6 +1,7 @@
 //! Rules for the ops that only move elements, and for empty tensors.
 
 use itertools::Itertools;
+use smallvec::smallvec;
 use xlift_hlo::{Dims, Op, PadDim, Result, SliceDim, Value, Values};
 
 use super::{Simplifier, replace};
@@ -142,6 +143,29 @@ fn slice_of_one_part(s: &mut Simplifier, slices: &[SliceDim], joined: Value) -> 
         None
     });
     found.map_or(Ok(None), |(slices, part)| replace(s.op(Op::Slice(slices), &[part])))
+}
+
+/// A tensor that is cut up and put together again is left alone, as a complex one is on its way through a call.
+pub(super) fn rejoined(s: &mut Simplifier, op: &Op, operands: &[Value]) -> Result<Option<Values>> {
+    let source = match *op {
+        Op::Concatenate(dim) => {
+            let mut end = 0;
+            let continues = |&part: &Value| {
+                s.inspect(part, |op, sources| {
+                    let Op::Slice(slices) = op else { return None };
+                    let SliceDim { start, limit, stride } = slices[dim];
+                    (start == std::mem::replace(&mut end, limit) && stride == 1).then_some(sources[0])
+                })
+            };
+            operands.iter().map(continues).all_equal_value().ok().flatten()
+        }
+        Op::Reinterpret(to) if to.is_complex() => {
+            s.inspect(operands[0], |op, sources| matches!(op, Op::Reinterpret(_)).then(|| sources[0]))
+        }
+        _ => None,
+    };
+    let Some(source) = source else { return Ok(None) };
+    Ok((s.result_types(op, operands)?[0] == s.b.ty(source)).then(|| smallvec![source]))
 }
 
 pub(super) fn pads_and_joins(s: &mut Simplifier, op: &Op, operands: &[Value]) -> Result<Option<Values>> {
