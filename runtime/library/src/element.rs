@@ -4,7 +4,9 @@ use bytemuck::Pod;
 use faer::traits::ComplexField;
 use num_complex::{Complex, Complex64, ComplexFloat};
 
-pub(crate) trait Element: ComplexField + ComplexFloat + Pod + Default {
+use crate::lanes::Lanes;
+
+pub(crate) trait Element: ComplexField + ComplexFloat + Lanes + Pod + Default {
     /// The type of its parts.
     type Part: Element;
     /// The complex type of its precision.

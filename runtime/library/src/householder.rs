@@ -3,8 +3,11 @@
 //! Programs see the reflectors, so these follow LAPACK's conventions where faer has its own: `v` starts
 //! with an implicit 1 and is stored below the diagonal, and the diagonal is real. faer does the block updates.
 
+use std::array::from_fn;
+use std::mem::{replace, take};
 use std::ops::Range;
 
+use bytemuck::{Pod, Zeroable, cast_slice_mut};
 use faer::linalg::matmul::{matmul, matmul_with_conj};
 use faer::reborrow::{Reborrow, ReborrowMut};
 use faer::{Accum, Conj, MatMut, Par};
@@ -12,7 +15,8 @@ use num_complex::ComplexFloat;
 
 use crate::Triangle;
 use crate::element::Element;
-use crate::matrix::{Columns, add_scaled, dot, norm, vectorized};
+use crate::group::{WIDTH, groups, whole};
+use crate::matrix::{Columns, add_scaled, dot, norm};
 use crate::solve::substitute;
 use crate::workspace::Buffer;
 
@@ -40,33 +44,70 @@ pub(crate) fn pivoted_qr<T: Element>(
     scales: &mut [T],
     buffer: &mut Buffer,
 ) {
+    let (height, count) = (a.height, a.count);
     order.iter_mut().zip(1..).for_each(|(place, column)| *place = column);
     let mut swap = |a: &mut Columns<T>, j, k| {
         order.swap(j, k);
-        (0..a.height).for_each(|i| a.data.swap(j * a.height + i, k * a.height + i));
+        if let Ok([first, second]) = a.data.get_disjoint_mut([j, k].map(|j| j * height..(j + 1) * height)) {
+            first.swap_with_slice(second);
+        }
     };
-    let fixed = (0..a.count).filter(|&j| leading[j] != 0).enumerate().map(|(k, j)| swap(a, j, k)).count();
-    // For each column, the length of what is left of it, and what that was when last summed in full.
-    let [lengths] = buffer.split::<[f64; 2], 1>([a.count]);
-    lengths.iter_mut().enumerate().for_each(|(j, length)| *length = [norm(a.column(j)); 2]);
+    let fixed = (0..count).filter(|&j| leading[j] != 0).enumerate().map(|(k, j)| swap(a, j, k)).count();
+    let bytes = [count * size_of::<Length>(), count * size_of::<T>(), height * size_of::<T>()];
+    let [lengths, owed, previous] = buffer.split::<u8, 3>(bytes);
+    owed.fill(0);
+    previous.fill(0);
+    // A reflector is applied to the top row at once, since that decides the next pivot. The other rows get the
+    // multiple of it that they are owed as the next reflector reads them.
+    let (owed, previous): (&mut [T], &mut [T]) = (cast_slice_mut(owed), cast_slice_mut(previous));
+    let lengths: &mut [Length] = cast_slice_mut(lengths);
+    lengths.iter_mut().enumerate().for_each(|(j, length)| *length = Length::of(a.column(j)));
     for (k, scale) in scales.iter_mut().enumerate() {
         if k >= fixed {
-            let longest =
-                (k..a.count).rev().max_by(|&i, &j| lengths[i][0].total_cmp(&lengths[j][0])).unwrap_or(k);
+            let longest = (k..count).rev().max_by_key(|&j| lengths[j].left.to_bits()).unwrap_or(k);
             swap(a, longest, k);
             lengths.swap(longest, k);
+            owed.swap(longest, k);
         }
-        *scale = make_reflector(&mut a.column(k)[k..]);
-        reflect_until(a, k, scale.conj(), a.count);
-        for (j, [left, summed]) in
-            lengths.iter_mut().enumerate().skip(k + 1).filter(|(_, [left, _])| *left != 0.0)
-        {
-            *left *= (1.0 - (a.column(j)[k].widen() / *left).norm_sqr()).max(0.0).sqrt();
-            // Subtracting squares has cancelled half of the digits.
-            if (*left / *summed).powi(4) <= T::EPSILON {
-                [*left, *summed] = [norm(&a.column(j)[k + 1..]); 2];
+        let (v, rest) = a.data[k * height + k..].split_at_mut(height - k);
+        add_scaled(v, owed[k], &previous[k..]);
+        *scale = make_reflector(v);
+        let diagonal = replace(&mut v[0], T::of(1.0));
+        for (mut group, owed) in groups(rest, height).zip(owed[k + 1..].chunks_mut(WIDTH)) {
+            let products = group.add_then_multiply([&previous[k..]], whole(owed).map(|factor| [factor]), [v]);
+            owed.iter_mut().zip(products).for_each(|(factor, [product])| *factor = -scale.conj() * product);
+        }
+        previous[k..].copy_from_slice(v);
+        v[0] = diagonal;
+        for (j, column) in (k + 1..).zip(rest.chunks_exact_mut(height)) {
+            column[k] += owed[j];
+            if !lengths[j].remove(column[k]) {
+                add_scaled(&mut column[k + 1..], take(&mut owed[j]), &previous[k + 1..]);
+                lengths[j] = Length::of(&column[k + 1..]);
             }
         }
+    }
+}
+
+/// The length of a column that loses its entries one by one.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Length {
+    left: f64,
+    /// Below this, subtracting squares has cancelled half of the digits.
+    least: f64,
+}
+
+impl Length {
+    fn of<T: Element>(column: &[T]) -> Self {
+        let left = norm(column);
+        Self { left, least: left * T::EPSILON.sqrt().sqrt() }
+    }
+
+    /// Returns whether the length is still accurate.
+    fn remove<T: Element>(&mut self, entry: T) -> bool {
+        self.left *= (1.0 - (entry.widen() * self.left.recip()).norm_sqr()).max(0.0).sqrt();
+        self.left >= self.least
     }
 }
 
@@ -89,26 +130,44 @@ pub(crate) fn product<T: Element>(a: &mut Columns<T>, scales: &[T], buffer: &mut
 
 pub(crate) fn hessenberg<T: Element>(a: &mut Columns<T>, scales: &mut [T], buffer: &mut Buffer) {
     let n = a.height;
+    let [v, image] = buffer.split([n, n]);
     for (k, scale) in scales.iter_mut().enumerate() {
         let (done, rest) = a.data.split_at_mut((k + 1) * n);
         let stored = &mut done[k * n + k + 1..];
         *scale = make_reflector(stored);
-        let [v, image] = buffer.split([stored.len(), n]);
-        v.copy_from_slice(stored);
-        v[0] = T::of(1.0);
-        image.fill(T::default());
-        vectorized(
-            #[inline(always)]
-            || {
-                for (column, &weight) in rest.chunks_exact(n).zip(&*v) {
-                    add_scaled(image, weight, column);
-                }
-                for (column, weight) in rest.chunks_exact_mut(n).zip(&*v) {
-                    add_scaled(column, -*scale * weight.conj(), image);
-                    reflect(v, scale.conj(), &mut column[k + 1..]);
-                }
-            },
-        );
+        v[k + 1..].copy_from_slice(stored);
+        (v[k], v[k + 1]) = (T::default(), T::of(1.0));
+        multiply(rest, n, &v[k + 1..], image);
+        reflect_both_sides(rest, n, (v, scale.conj()), (&v[k + 1..], *scale), image);
+    }
+}
+
+/// Finds the diagonal of a bidiagonal matrix with the singular values of `a`, and the entries above it.
+/// `a` is not wide, and is overwritten.
+pub(crate) fn bidiagonal<T: Element>(
+    a: &mut Columns<T>,
+    diagonal: &mut [f64],
+    above: &mut [f64],
+    buffer: &mut Buffer,
+) {
+    let (m, n) = (a.height, a.count);
+    let [u, image] = buffer.split([n, m]);
+    u.fill(T::default());
+    image.fill(T::default());
+    // Each reflector on the right is applied along with the next one on the left.
+    let mut right_scale = T::default();
+    for k in 0..n {
+        let (v, rest) = a.data[k * m + k..].split_at_mut(m - k);
+        add_scaled(v, -right_scale, &image[k..]);
+        let (scale, u) = (make_reflector(v), &mut u[k + 1..]);
+        diagonal[k] = replace(&mut v[0], T::of(1.0)).widen().re;
+        if k + 1 < n {
+            reflect_both_sides(rest, m, (v, scale.conj()), (u, right_scale), &image[k..]);
+            u.iter_mut().zip(rest.chunks_exact(m)).for_each(|(x, column)| *x = column[k].conj());
+            right_scale = make_reflector(u);
+            above[k] = replace(&mut u[0], T::of(1.0)).widen().re;
+            multiply(rest, m, u, &mut image[k + 1..]);
+        }
     }
 }
 
@@ -136,28 +195,44 @@ fn make_reflector<T: Element>(x: &mut [T]) -> T {
     T::narrow((diagonal - head) / diagonal)
 }
 
-/// Applies a stored reflector to `x`.
-#[inline(always)]
-fn reflect<T: Element>(v: &[T], scale: T, x: &mut [T]) {
-    if scale != T::default() {
-        let factor = -scale * (x[0] + dot(&v[1..], &x[1..]));
-        x[0] += factor;
-        add_scaled(&mut x[1..], factor, &v[1..]);
+/// Applies the reflector that starts at diagonal entry `k` to the columns between it and `end`.
+fn reflect_until<T: Element>(a: &mut Columns<T>, k: usize, scale: T, end: usize) {
+    if scale == T::default() {
+        return;
+    }
+    let (v, columns) = a.data[k * a.height + k..end * a.height].split_at_mut(a.height - k);
+    let diagonal = replace(&mut v[0], T::of(1.0));
+    for mut group in groups(columns, a.height) {
+        let factors = group.products(v).map(|product| [-scale * product]);
+        group.add([v], factors);
+    }
+    v[0] = diagonal;
+}
+
+/// Stores the last rows of the product of some columns and `u` in `image`.
+fn multiply<T: Element>(columns: &mut [T], height: usize, u: &[T], image: &mut [T]) {
+    image.fill(T::default());
+    // Going backwards starts with the columns that the last pass left in the cache, and leaves the next its first.
+    for (group, weights) in groups(columns, height).zip(u.chunks(WIDTH)).rev() {
+        group.add_to(image, weights);
     }
 }
 
-/// Applies the reflector that starts at diagonal entry `k` to the columns between it and `end`.
-fn reflect_until<T: Element>(a: &mut Columns<T>, k: usize, scale: T, end: usize) {
-    let height = a.height;
-    let (v, columns) = a.data[k * height..end * height].split_at_mut(height);
-    vectorized(
-        #[inline(always)]
-        || {
-            for column in columns.chunks_exact_mut(height) {
-                reflect(&v[k..], scale, &mut column[k..]);
-            }
-        },
-    );
+/// Applies one reflector on the left and one on the right, to the last rows of some columns, in one pass over them.
+/// `image` is their product with `u`.
+fn reflect_both_sides<T: Element>(
+    columns: &mut [T],
+    height: usize,
+    (v, left_scale): (&[T], T),
+    (u, right_scale): (&[T], T),
+    image: &[T],
+) {
+    let (overlap, zeros) = (dot(v, image), v.iter().take_while(|&&x| x == T::default()).count());
+    for (mut group, u) in groups(columns, height).zip(u.chunks(WIDTH)) {
+        let (products, right) = (group.products(&v[zeros..]), whole(u).map(|u| -right_scale * u.conj()));
+        let factors = from_fn(|j| [right[j], -left_scale * (products[j] + overlap * right[j])]);
+        group.add([image, v], factors);
+    }
 }
 
 /// Applies the product of a block of reflectors, or its adjoint, to all columns right of the block.

@@ -6,12 +6,18 @@
 //! Matrices are dense and row-major. Factorizations pack their results as LAPACK does, and fill them with
 //! NaN where LAPACK would report a failure. On one thread, only the first call with a descriptor allocates.
 
+mod balance;
+mod bidiagonal;
+mod eig;
 mod element;
 mod entry;
 mod fft;
+mod group;
 mod householder;
+mod lanes;
 mod matrix;
 mod prepared;
+mod scaled;
 mod schur;
 mod solve;
 mod spectral;

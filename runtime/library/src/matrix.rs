@@ -47,14 +47,22 @@ impl<T> IndexMut<(usize, usize)> for Matrix<'_, T> {
 }
 
 impl<T: Element> Matrix<'_, T> {
-    /// Changes the matrix through a column-major copy.
-    pub fn by_columns<R>(&mut self, buffer: &mut Buffer, change: impl FnOnce(&mut Columns<T>) -> R) -> R {
-        let [data] = buffer.split([self.data.len()]);
-        transpose(self.data, data, self.rows, self.columns);
-        let outcome = change(&mut Columns { data, height: self.rows, count: self.columns });
-        transpose(data, self.data, self.columns, self.rows);
-        outcome
+    /// Stores a changed copy of `source`. The copy is column-major, and may have more rows, of zeros.
+    pub fn by_columns(&mut self, source: &[T], buffer: &mut Buffer, change: impl FnOnce(&mut Columns<T>)) {
+        let (rows, count, height) = (self.rows, self.columns, padded::<T>(self.rows));
+        let [data] = buffer.split([height * count]);
+        transpose((source, count), (data, height), rows, count);
+        (0..count).for_each(|j| data[j * height..][rows..height].fill(T::default()));
+        change(&mut Columns { data, height, count });
+        transpose((data, height), (self.data, count), count, rows);
     }
+}
+
+/// A height for columns with this many rows that keeps them aligned for vector loads, if they are long enough to gain.
+pub(crate) fn padded<T>(rows: usize) -> usize {
+    const REGISTER_BYTES: usize = 32;
+    let lanes = REGISTER_BYTES / size_of::<T>();
+    if rows < 2 * lanes { rows } else { rows.next_multiple_of(lanes) }
 }
 
 /// A column-major matrix.
@@ -74,18 +82,35 @@ impl<T> Columns<'_, T> {
     }
 }
 
-/// Copies a row-major matrix to a column-major one.
-fn transpose<T: Copy>(from: &[T], to: &mut [T], rows: usize, columns: usize) {
+impl<T: Element> Columns<'_, T> {
+    /// The square at the top of a tall matrix, with zeros below its diagonal.
+    pub fn into_upper_triangle(self) -> Self {
+        let (side, Self { data, height, count }) = (padded::<T>(self.count), self);
+        for j in 0..count {
+            data.copy_within(j * height..=j * height + j, j * side);
+            data[j * side..][j + 1..side].fill(T::default());
+        }
+        Self { data: &mut data[..side * count], height: side, count }
+    }
+}
+
+/// Copies a row-major matrix to a column-major one. Each comes with the distance between its rows or columns.
+fn transpose<T: Copy>(
+    (from, width): (&[T], usize),
+    (to, height): (&mut [T], usize),
+    rows: usize,
+    columns: usize,
+) {
     /// Rows a power of two apart compete for the same few places in the cache.
     const BAND: usize = 4;
     for top in (0..rows - rows % BAND).step_by(BAND) {
-        let band: [&[T]; BAND] = std::array::from_fn(|i| &from[(top + i) * columns..][..columns]);
+        let band: [&[T]; BAND] = std::array::from_fn(|i| &from[(top + i) * width..][..columns]);
         for j in 0..columns {
-            to[j * rows + top..][..BAND].copy_from_slice(&band.map(|row| row[j]));
+            to[j * height + top..][..BAND].copy_from_slice(&band.map(|row| row[j]));
         }
     }
     for i in rows - rows % BAND..rows {
-        (0..columns).for_each(|j| to[j * rows + i] = from[i * columns + j]);
+        (0..columns).for_each(|j| to[j * height + i] = from[i * width + j]);
     }
 }
 

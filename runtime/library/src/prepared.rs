@@ -7,7 +7,9 @@ use crate::element::Element;
 use crate::matrix::Matrix;
 use crate::threads::{Threads, Workers};
 use crate::workspace::{Workspace, Workspaces};
-use crate::{DType, Descriptor, MAX_BUFFERS, Routine, Triangle, fft, householder, schur, solve, spectral};
+use crate::{
+    DType, Descriptor, MAX_BUFFERS, Routine, Triangle, eig, fft, householder, schur, solve, spectral,
+};
 
 /// A routine with its FFT plans and its workspaces.
 pub struct Prepared {
@@ -82,18 +84,19 @@ fn apply<T: Element>(
 ) {
     let Descriptor { routine, triangle, dims: [_, rows, columns], .. } = *descriptor;
     let operand = |k: usize| cast_slice::<u8, T>(operands[k]);
-    // Most routines overwrite a copy of one operand.
+    let matrix = |result| Matrix { data: cast_slice_mut::<u8, T>(result), rows, columns };
+    // Many routines overwrite a copy of one operand.
     let copy = |result, k: usize| {
-        let data = cast_slice_mut::<u8, T>(result);
-        data.copy_from_slice(operand(k));
-        Matrix { data, rows, columns }
+        let matrix = matrix(result);
+        matrix.data.copy_from_slice(operand(k));
+        matrix
     };
     let Workspace { buffer, copy: transposed, .. } = workspace;
     match routine {
         // These have a plan, unless there is nothing to transform.
         Routine::Fft | Routine::InverseFft | Routine::RealFft | Routine::InverseRealFft => first.fill(0),
         Routine::Eigh => spectral::eigh(operand(0), rows, first, second, workspace),
-        Routine::Eig => spectral::eig(operand(0), rows, [first, second, third], workspace),
+        Routine::Eig => eig::eig(operand(0), rows, [first, second, third], workspace),
         Routine::Svd => spectral::svd(operand(0), rows, columns, [first, second, third], workspace),
         Routine::Cholesky => solve::cholesky(&mut copy(first, 0), triangle.lower, workspace),
         Routine::SolveLeft => solve::triangular(operand(0), triangle, copy(first, 1).view()),
@@ -106,23 +109,21 @@ fn apply<T: Element>(
             solve::tridiagonal([0, 1, 2].map(operand), &mut copy(first, 3), perturb, workspace);
         }
         Routine::Lu => solve::lu(&mut copy(first, 0), cast_slice_mut(second)),
-        Routine::Schur => {
-            let mut vectors = Matrix { data: cast_slice_mut(second), rows, columns };
-            vectors.by_columns(transposed, |vectors| schur::schur(&mut copy(first, 0), vectors));
-        }
-        Routine::Qr => {
-            copy(first, 0).by_columns(transposed, |a| householder::qr(a, cast_slice_mut(second), buffer))
-        }
-        Routine::PivotedQr => copy(first, 0).by_columns(transposed, |a| {
+        Routine::Schur => matrix(second).by_columns(operand(0), transposed, |vectors| {
+            schur::schur(&mut copy(first, 0), vectors);
+        }),
+        Routine::Qr => matrix(first).by_columns(operand(0), transposed, |a| {
+            householder::qr(a, cast_slice_mut(second), buffer);
+        }),
+        Routine::PivotedQr => matrix(first).by_columns(operand(0), transposed, |a| {
             let (order, scales) = (cast_slice_mut(second), cast_slice_mut(third));
             householder::pivoted_qr(a, cast_slice(operands[1]), order, scales, buffer);
         }),
-        Routine::HouseholderProduct => {
-            copy(first, 0).by_columns(transposed, |a| householder::product(a, operand(1), buffer));
-        }
-        Routine::Hessenberg => {
-            copy(first, 0)
-                .by_columns(transposed, |a| householder::hessenberg(a, cast_slice_mut(second), buffer));
-        }
+        Routine::HouseholderProduct => matrix(first).by_columns(operand(0), transposed, |a| {
+            householder::product(a, operand(1), buffer);
+        }),
+        Routine::Hessenberg => matrix(first).by_columns(operand(0), transposed, |a| {
+            householder::hessenberg(a, cast_slice_mut(second), buffer);
+        }),
     }
 }

@@ -118,7 +118,7 @@ impl<T: Element> Similar<'_, '_, '_, T> {
             for row in self.t.data.chunks_exact_mut(n).take(rows) {
                 (row[i], row[i + 1]) = turn(conjugate, row[i], row[i + 1]);
             }
-            let (left, right) = self.z.data[i * n..][..2 * n].split_at_mut(n);
+            let (left, right) = self.z.data[i * self.z.height..].split_at_mut(self.z.height);
             turn_all(conjugate, left, right);
         }
         length

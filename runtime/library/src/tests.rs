@@ -139,23 +139,30 @@ fn lu<T: Element>(m: usize, n: usize) {
     assert_close::<T>(&times(&lower, &upper(&packed, k)), &a);
 }
 
+/// Multiplies the factors of a QR factorization.
+fn restore<T: Element>(packed: &Dense, scales: Vec<u8>) -> Dense {
+    let m = packed.len();
+    let square = build(m, m, |i, j| packed[i].get(j).copied().unwrap_or_default());
+    let [q] = factor::<T, _>(Routine::HouseholderProduct, &square, &[scales], [m * m * size_of::<T>()]);
+    let q = decode::<T>(&q, m);
+    assert_close::<T>(&times(&adjoint(&q), &q), &diagonal(&vec![Complex64::ONE; m]));
+    times(&q, &upper(packed, m))
+}
+
 fn qr<T: Element>(m: usize, n: usize) {
-    let (a, k, size) = (scattered::<T>(m, n), m.min(n), size_of::<T>());
-    let restore = |packed: &[u8], scales| {
-        let packed = decode::<T>(packed, n);
-        let square = build(m, m, |i, j| packed[i].get(j).copied().unwrap_or_default());
-        let [q] = factor::<T, _>(Routine::HouseholderProduct, &square, &[scales], [m * m * size]);
-        let q = decode::<T>(&q, m);
-        assert_close::<T>(&times(&adjoint(&q), &q), &diagonal(&vec![Complex64::ONE; m]));
-        times(&q, &upper(&packed, m))
-    };
-    let [packed, scales] = factor::<T, _>(Routine::Qr, &a, &[], [m * n * size, k * size]);
-    assert_close::<T>(&restore(&packed, scales), &a);
+    let (a, size) = (scattered::<T>(m, n), size_of::<T>());
+    let [packed, scales] = factor::<T, _>(Routine::Qr, &a, &[], [m * n * size, m.min(n) * size]);
+    assert_close::<T>(&restore::<T>(&decode::<T>(&packed, n), scales), &a);
+    pivoted_qr::<T>(&a);
+}
+
+fn pivoted_qr<T: Element>(a: &Dense) {
+    let (m, n, size) = (a.len(), a[0].len(), size_of::<T>());
     let [packed, order, scales] =
-        factor::<T, _>(Routine::PivotedQr, &a, &[vec![0; 4 * n]], [m * n * size, 4 * n, k * size]);
-    let order = bytemuck::pod_collect_to_vec::<u8, i32>(&order);
-    assert_close::<T>(&restore(&packed, scales), &build(m, n, |i, j| a[i][order[j] as usize - 1]));
-    assert!(decode::<T>(&packed, n).iter().zip(0..k).is_sorted_by_key(|(row, i)| -row[i].norm()));
+        factor::<T, _>(Routine::PivotedQr, a, &[vec![0; 4 * n]], [m * n * size, 4 * n, m.min(n) * size]);
+    let (packed, order) = (decode::<T>(&packed, n), bytemuck::pod_collect_to_vec::<u8, i32>(&order));
+    assert_close::<T>(&restore::<T>(&packed, scales), &build(m, n, |i, j| a[i][order[j] as usize - 1]));
+    assert!(packed.iter().zip(0..n).is_sorted_by_key(|(row, i)| -row[i].norm()));
 }
 
 #[test]
@@ -288,6 +295,7 @@ fn svd<T: Element>(m: usize, n: usize) {
             &[],
             [k * size_of::<T::Part>(), m * left * size, right * n * size],
         );
+        assert_close::<T>(&vec![singular_values::<T>(&a)], &decode::<T::Part>(&s, k));
         let s = decode::<T::Part>(&s, k).concat();
         let middle = build(left, right, |i, j| if i == j { s[i] } else { Complex64::ZERO });
         let (u, v) = (decode::<T>(&u, left), decode::<T>(&v, n));
@@ -296,13 +304,78 @@ fn svd<T: Element>(m: usize, n: usize) {
         assert_close::<T>(&times(&v, &adjoint(&v)), &diagonal(&vec![Complex64::ONE; right]));
     }
     a[0][0] = f64::INFINITY.into();
-    let [s] = factor::<T, _>(Routine::Svd, &a, &[], [k * size_of::<T::Part>()]);
-    assert!(decode::<T::Part>(&s, k)[0].iter().all(|x| x.is_nan()));
+    assert!(singular_values::<T>(&a).iter().all(|x| x.is_nan()));
+}
+
+fn singular_values<T: Element>(a: &Dense) -> Vec<Complex64> {
+    let k = a.len().min(a[0].len());
+    let [s] = factor::<T, _>(Routine::Svd, a, &[], [k * size_of::<T::Part>()]);
+    decode::<T::Part>(&s, k).concat()
+}
+
+#[test]
+fn singular_values_are_found_past_zeros_on_the_diagonal() {
+    let n = 9;
+    for zero in 0..n {
+        let a = build(n, n, |i, j| f64::from(i == j + 1 || i == j && i != zero).into());
+        // The matrix falls into two oblong ones, whose values are those of a path's incidence matrix.
+        let path = |len: usize| (1..=len).map(move |i| 2.0 * (TAU / 4.0 * i as f64 / (len + 1) as f64).cos());
+        let mut expected: Vec<_> = path(zero).chain(path(n - 1 - zero)).chain([0.0]).collect();
+        expected.sort_by(|x, y| y.total_cmp(x));
+        assert_close::<f64>(&vec![singular_values::<f64>(&a)], &build(1, n, |_, j| expected[j].into()));
+    }
+}
+
+#[test]
+fn pivots_are_chosen_well_after_the_columns_have_cancelled() {
+    let (shared, own) = (scattered::<f64>(21, 1), scattered::<f64>(21, 11));
+    let a = build(21, 11, |i, j| shared[i][0] + own[i][j] * 1e-7 * 0.5f64.powi(j as i32 * 7 % 11));
+    pivoted_qr::<f64>(&a);
+}
+
+#[test]
+fn equal_singular_values_are_found() {
+    for n in 2..12 {
+        let noise = scattered::<f64>(n, n);
+        let skew = build(n, n, |i, j| noise[i][j] - noise[j][i]);
+        for pair in singular_values::<f64>(&skew).chunks_exact(2) {
+            assert_close::<f64>(&vec![vec![pair[0]]], &vec![vec![pair[1]]]);
+        }
+    }
+}
+
+#[test]
+fn a_shuffled_triangle_has_its_diagonal_as_eigenvalues() {
+    let (n, place) = (80, |i: usize| i * 37 % 80);
+    // Its vectors span more than single precision's range.
+    let entry = |i: usize, j: usize| if i == j { 1.0 + i as f64 / 1024.0 } else { f64::from(i > j) };
+    let a = build(n, n, |i, j| entry(place(i), place(j)).into());
+    let results = factor::<f32, _>(Routine::Eig, &a, &[], [8 * n, 8 * n * n, 8 * n * n]);
+    let [mut values, _, right] = results.map(|result| decode::<Complex32>(&result, n));
+    assert_close::<f32>(&times(&a, &right), &times(&right, &diagonal(&values[0])));
+    values[0].sort_by(|x, y| x.re.total_cmp(&y.re));
+    assert_eq!(values, build(1, n, |_, j| entry(j, j).into()));
+}
+
+#[test]
+fn eigenvalues_do_not_depend_on_the_units_of_the_rows() {
+    // Similar to the adjacency matrix of a path, on both sides of the size at which precision changes.
+    for n in [10, 80] {
+        let unit = |i: usize| 1e5f64.powi(i as i32 % 4);
+        let a = build(n, n, |i, j| (f64::from(i.abs_diff(j) == 1) * unit(i) / unit(j)).into());
+        let [values] = factor::<f32, _>(Routine::Eig, &a, &[], [8 * n]);
+        let mut values = decode::<Complex32>(&values, n);
+        values[0].sort_by(|x, y| y.re.total_cmp(&x.re));
+        let expected = |_, j| (2.0 * (TAU / 2.0 * (j + 1) as f64 / (n + 1) as f64).cos()).into();
+        assert_close::<f32>(&values, &build(1, n, expected));
+    }
 }
 
 #[test]
 fn transforms_agree_with_the_definition_and_invert() {
-    for dims @ [planes, height, width] in [[1, 1, 1], [1, 1, 7], [1, 3, 38], [2, 3, 5]] {
+    for dims @ [planes, height, width] in
+        [[1, 1, 1], [1, 1, 2], [1, 2, 4], [1, 1, 7], [1, 3, 38], [1, 1, 40], [2, 3, 5]]
+    {
         let (rows, half) = (planes * height, width / 2 + 1);
         let signal = scattered::<f64>(rows, width);
         let spectrum = build(rows, width, |k, l| {
