@@ -79,6 +79,11 @@ impl Node {
         Origin::named(format!("node `{}` ({})", self.name, self.op))
     }
 
+    pub(crate) fn lacks_result(&self, index: usize) -> Error {
+        self.blame(Error::new(format!("it has no result number {index}")))
+            .help("correct the input that names it")
+    }
+
     /// Places an error at this node, unless it lies at another.
     pub fn blame(&self, error: Error) -> Error {
         let is_elsewhere = error.origin().name.as_ref().is_some_and(|name| *name != self.name);

@@ -237,8 +237,11 @@ impl Finder<'_> {
         let needed = needed_in_order(graph, &positions(&stops), results, targets)?;
         let used = needed.iter().flat_map(|&id| &graph.nodes[id].inputs).chain(results).copied();
         for feed in used.chain(needed.iter().copied().map(Output::first)) {
-            let is_input =
-                key_of.contains_key(&feed) || (feed.index == 0 && graph.nodes[feed.node].is_placeholder());
+            let node = &graph.nodes[feed.node];
+            if node.is_placeholder() && feed.index > 0 {
+                return Err(node.lacks_result(feed.index));
+            }
+            let is_input = key_of.contains_key(&feed) || node.is_placeholder();
             if is_input && seen.insert(feed) {
                 inputs.insert(key_of.get(&feed).map_or_else(|| graph.name(feed), |&key| key.clone()), feed);
             }

@@ -246,7 +246,7 @@ impl<'a> Scope<'a> {
                     Ok(self.lower_node(node, &[])?.remove(0))
                 }
                 Some(datum) => Ok(datum.clone()),
-                None => Err(node.blame(Error::new(format!("it has no result number {}", output.index)))),
+                None => Err(node.lacks_result(output.index)),
             }
         };
         for id in nodes {

@@ -88,7 +88,11 @@ fn every_verb_names_the_file_and_the_node_at_fault() {
 fn a_broken_graph_is_refused_with_a_remedy() {
     for (old, new, problem) in [
         (r#"name: "y""#, r#"nmae: "y""#, "layer.pbtxt: node number 4 has no name"),
-        (r#"input: "less""#, r#"input: "x:3""#, "layer.pbtxt: node `x"),
+        (
+            r#"input: "less""#,
+            r#"input: "x:3""#,
+            "layer.pbtxt: node `x` (Placeholder): it has no result number 3",
+        ),
         (r#"input: "less""#, r#"input: "more""#, "layer.pbtxt: node `y`: its input `more`"),
         (r#"input: "product""#, r#"input: "less""#, "layer.pbtxt: node `less` (Sub): the graph has a cycle"),
         (r#""Abs""#, r#""Abs"#, "layer.pbtxt:5:"),
