@@ -12,7 +12,7 @@ use xlift_hlo::{
 };
 
 use super::{Call, Environment, Source};
-use crate::function::check_count;
+use crate::function::{MAX_TENSORS, check_count};
 use crate::schedule::CONTROL;
 use crate::{Datum, Function, Graph, MAX_NESTING, Node, NodeId, Output, ops, tensors_of};
 
@@ -162,6 +162,11 @@ impl<'a> Scope<'a> {
 
     /// A value that is needed at compile time.
     pub fn known(&self, value: Value) -> Result<Tensor> {
+        let ty = self.ty(value);
+        ensure!(
+            ty.count() <= MAX_TENSORS,
+            "{ty} decides a shape, and is over the limit of {MAX_TENSORS} elements"
+        );
         self.known_for(&self.origin(), value)
     }
 

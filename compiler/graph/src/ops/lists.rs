@@ -190,8 +190,7 @@ fn get(c: &Call<'_>, list: &List, indices: Value, hint: &Shape) -> Result<Value>
 
 fn set(c: &Call<'_>, mut list: List, indices: Value, items: Value, grows: bool) -> Result<List> {
     if grows {
-        let wanted =
-            c.known(indices)?.numbers().map(|index| (index.to_f64() + 1.0) as usize).max().unwrap_or(0);
+        let wanted = super::segments::past_largest(c, indices)?;
         let capacity = list.capacity.max(wanted);
         list = resized(c, list, capacity)?;
     }

@@ -67,7 +67,7 @@ pub(super) const OPS: &[OpDef] = &[
     one("DynamicStitch ParallelDynamicStitch", stitch),
 ];
 
-fn past_largest(c: &Call<'_>, ids: Value) -> Result<usize> {
+pub(super) fn past_largest(c: &Call<'_>, ids: Value) -> Result<usize> {
     c.require(c.formula([ids], |[id]| id.ge(0))?, "an index is negative")?;
     c.known_size(c.formula([c.reduce(Binary::Max, c.flat(ids)?, &[0])?], |[id]| id.max(-1) + 1)?)
 }

@@ -287,6 +287,7 @@ fn what_tensorflows_kernels_refuse_is_an_error() {
         &["[1, 2, 2, 1]"],
     );
     check_error("u = DynamicPartition a 0 num_partitions=4000000000; y = Neg u", "1.", &["tensors"]);
+    check_error("p = Fill [2000000000] 0; y = Transpose a p", "1.", &["decides a shape", "over the limit"]);
     check_error("y = Unpack a num=4000000000", "1.", &["tensors"]);
     check_error("u = DynamicPartition a 0 num_partitions=65536; y = Neg u", "1.", &["limit of 1024"]);
     check_error("s = AddV2 a b", "[1,2] [1,2,3]", &["s", "[2] and [3]"]);
