@@ -198,7 +198,7 @@ def test_copies_that_the_caller_assembled_may_be_unequal() -> None:
     assert unchecked(lambda x: x, P(), P(("x", "y")))(array).tolist() == [0, 0, 0, 1]
 
 
-@pytest.mark.skipif(_jax.version < (0, 12), reason="JAX leaves unreduced axes to the compiler")
+@pytest.mark.skipif(_jax.version < (0, 12, 1), reason="JAX leaves unreduced axes to the compiler")
 def test_an_unreduced_array_has_a_term_on_each_device() -> None:
     with jax.set_mesh(jax.make_mesh((4,), ("x",), (jax.sharding.AxisType.Explicit,))):
         unreduced = P(unreduced={"x"})
