@@ -48,9 +48,7 @@ pub(crate) fn pivoted_qr<T: Element>(
     order.iter_mut().zip(1..).for_each(|(place, column)| *place = column);
     let mut swap = |a: &mut Columns<T>, j, k| {
         order.swap(j, k);
-        if let Ok([first, second]) = a.data.get_disjoint_mut([j, k].map(|j| j * height..(j + 1) * height)) {
-            first.swap_with_slice(second);
-        }
+        a.swap(j, k);
     };
     let fixed = (0..count).filter(|&j| leading[j] != 0).enumerate().map(|(k, j)| swap(a, j, k)).count();
     let bytes = [count * size_of::<Length>(), count * size_of::<T>(), height * size_of::<T>()];
@@ -142,12 +140,47 @@ pub(crate) fn hessenberg<T: Element>(a: &mut Columns<T>, scales: &mut [T], buffe
     }
 }
 
+/// Finds the diagonals of a real tridiagonal `t`, and replaces `a` with the `q` for which it was `q t qᴴ`.
+/// Both triangles of `a` are read.
+pub(crate) fn tridiagonal<T: Element>(
+    a: &mut Columns<T>,
+    [diagonal, above]: [&mut [f64]; 2],
+    scales: &mut [T],
+    buffer: &mut Buffer,
+) {
+    let (height, n) = (a.height, a.count);
+    // Each reflector takes `u wᴴ + w uᴴ` from the matrix, as the next one reads it.
+    let [u, w, image] = buffer.split::<T, 3>([height; 3]);
+    [&mut *u, w, image, scales].iter_mut().for_each(|vector| vector.fill(T::default()));
+    for k in 0..n {
+        let (column, rest) = a.data[k * height + k..].split_at_mut(height - k);
+        add_scaled(column, -w[k].conj(), &u[k..]);
+        add_scaled(column, -u[k].conj(), &w[k..]);
+        diagonal[k] = column[0].widen().re;
+        let Some(scale) = scales.get_mut(k + 1) else { break };
+        let (v, u, w, image) = (&mut column[1..], &mut u[k + 1..], &mut w[k + 1..], &mut image[k + 1..]);
+        *scale = make_reflector(v);
+        above[k] = replace(&mut v[0], T::of(1.0)).widen().re;
+        for (first, mut group) in (0..).step_by(WIDTH).zip(groups(rest, height)) {
+            let (us, ws) = (whole(&u[first..]), whole(&w[first..]));
+            let products = group.add_then_multiply([u, w], from_fn(|j| [-ws[j].conj(), -us[j].conj()]), [v]);
+            image[first..].iter_mut().zip(products).for_each(|(x, [product])| *x = *scale * product.conj());
+        }
+        u.copy_from_slice(v);
+        w.copy_from_slice(image);
+        add_scaled(w, T::of(-0.5) * scale.conj() * dot(v, image), v);
+    }
+    // One column further right, behind a reflector that does nothing, they are those of a QR factorization.
+    a.data.copy_within(..(n - 1) * height, height);
+    a.column(0).fill(T::default());
+    product(a, scales, buffer);
+}
+
 /// Finds the diagonal of a bidiagonal matrix with the singular values of `a`, and the entries above it.
 /// `a` is not wide, and is overwritten.
 pub(crate) fn bidiagonal<T: Element>(
     a: &mut Columns<T>,
-    diagonal: &mut [f64],
-    above: &mut [f64],
+    [diagonal, above]: [&mut [f64]; 2],
     buffer: &mut Buffer,
 ) {
     let (m, n) = (a.height, a.count);

@@ -7,13 +7,13 @@
 //! NaN where LAPACK would report a failure. On one thread, only the first call with a descriptor allocates.
 
 mod balance;
-mod bidiagonal;
 mod eig;
 mod element;
 mod entry;
 mod fft;
 mod group;
 mod householder;
+mod iteration;
 mod lanes;
 mod matrix;
 mod prepared;

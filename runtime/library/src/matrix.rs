@@ -80,6 +80,19 @@ impl<T> Columns<'_, T> {
     pub fn column(&mut self, j: usize) -> &mut [T] {
         &mut self.data[j * self.height..][..self.height]
     }
+
+    /// Two columns, where `left < right`.
+    pub fn two_columns(&mut self, left: usize, right: usize) -> (&mut [T], &mut [T]) {
+        let (before, after) = self.data.split_at_mut(right * self.height);
+        (&mut before[left * self.height..][..self.height], &mut after[..self.height])
+    }
+
+    pub fn swap(&mut self, j: usize, k: usize) {
+        if j != k {
+            let (left, right) = self.two_columns(j.min(k), j.max(k));
+            left.swap_with_slice(right);
+        }
+    }
 }
 
 impl<T: Element> Columns<'_, T> {
@@ -148,4 +161,21 @@ pub(crate) fn norm<T: Element>(x: &[T]) -> f64 {
     } else {
         x.iter().fold(0.0, |sum, x| sum.hypot(x.widen().norm()))
     }
+}
+
+/// Applies to a pair of numbers the rotation that turns the unit vector `[x, y]` into 1 and 0.
+#[inline(always)]
+pub(crate) fn turn<T: Element>([x, y]: [T; 2], u: T, v: T) -> (T, T) {
+    (x.conj() * u + y.conj() * v, x * v - y * u)
+}
+
+pub(crate) fn turn_all<T: Element>(unit: [T; 2], us: &mut [T], vs: &mut [T]) {
+    vectorized(
+        #[inline(always)]
+        move || {
+            for (u, v) in us.iter_mut().zip(vs) {
+                (*u, *v) = turn(unit, *u, *v);
+            }
+        },
+    );
 }

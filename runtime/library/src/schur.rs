@@ -3,7 +3,7 @@
 use num_complex::Complex64;
 
 use crate::element::{Element, NAN};
-use crate::matrix::{Columns, Matrix, vectorized};
+use crate::matrix::{Columns, Matrix, turn, turn_all};
 
 /// Eigenvalues that have not split off after this many steps never will.
 const MAX_STEPS: usize = 300;
@@ -118,25 +118,9 @@ impl<T: Element> Similar<'_, '_, '_, T> {
             for row in self.t.data.chunks_exact_mut(n).take(rows) {
                 (row[i], row[i + 1]) = turn(conjugate, row[i], row[i + 1]);
             }
-            let (left, right) = self.z.data[i * self.z.height..].split_at_mut(self.z.height);
+            let (left, right) = self.z.two_columns(i, i + 1);
             turn_all(conjugate, left, right);
         }
         length
     }
-}
-
-#[inline(always)]
-fn turn<T: Element>([x, y]: [T; 2], u: T, v: T) -> (T, T) {
-    (x.conj() * u + y.conj() * v, x * v - y * u)
-}
-
-fn turn_all<T: Element>(unit: [T; 2], us: &mut [T], vs: &mut [T]) {
-    vectorized(
-        #[inline(always)]
-        move || {
-            for (u, v) in us.iter_mut().zip(vs) {
-                (*u, *v) = turn(unit, *u, *v);
-            }
-        },
-    );
 }

@@ -1,4 +1,6 @@
-//! Hermitian eigenvalues and singular values, with their vectors by faer.
+//! Hermitian eigenvalues and singular values. faer finds the singular vectors, and the eigenvectors of large matrices.
+
+use std::cmp::Ordering;
 
 use bytemuck::cast_slice_mut;
 use faer::diag::DiagMut;
@@ -7,11 +9,15 @@ use faer::linalg::svd::{self, ComputeSvdVectors};
 use faer::{MatRef, Par, Spec};
 
 use crate::element::Element;
-use crate::matrix::{Columns, padded};
+use crate::matrix::{Columns, padded, turn_all};
 use crate::scaled::{columns, load, store};
-use crate::workspace::Workspace;
-use crate::{bidiagonal, householder};
+use crate::workspace::{Buffer, Workspace};
+use crate::{householder, iteration};
 
+/// Longer columns repay faer's divide and conquer, which makes the vectors by matrix products.
+const LONGEST_ROTATED_BYTES: usize = 768;
+
+/// Reads the lower triangle.
 pub(crate) fn eigh<T: Element>(
     a: &[T],
     n: usize,
@@ -19,16 +25,17 @@ pub(crate) fn eigh<T: Element>(
     values: &mut [u8],
     workspace: &mut Workspace,
 ) {
+    let entry = |i: usize, j: usize| match i.cmp(&j) {
+        _ if i >= n => T::default(),
+        Ordering::Greater => a[i * n + j],
+        Ordering::Equal => T::of(a[i * n + j].widen().re),
+        Ordering::Less => a[j * n + i].conj(),
+    };
+    if n * size_of::<T::Part>() <= LONGEST_ROTATED_BYTES {
+        return eigh_by_rotations(entry, n, vectors, values, workspace);
+    }
     let [copy, u, s] = workspace.buffer.split::<T::Spectral, 3>([n * n, n * n, n]);
-    let scale = load(copy, n, |i, j| {
-        if i > j {
-            a[i * n + j]
-        } else if i == j {
-            real(a[i * n + j])
-        } else {
-            T::default()
-        }
-    });
+    let scale = load(copy, n, entry);
     let mut params = Spec::<evd::SelfAdjointEvdParams, _>::default();
     params.recursion_threshold = 64;
     let size = || evd::self_adjoint_evd_scratch::<T::Spectral>(n, ComputeEigenvectors::Yes, Par::Seq, params);
@@ -38,6 +45,30 @@ pub(crate) fn eigh<T: Element>(
     });
     store::<T::Part>(values, 1, scale, |i, _| s[i].widen());
     store::<T>(vectors, n, scale.and(Some(1.0)), |i, j| u[j * n + i].widen());
+}
+
+fn eigh_by_rotations<T: Element>(
+    entry: impl Fn(usize, usize) -> T,
+    n: usize,
+    vectors: &mut [u8],
+    values: &mut [u8],
+    workspace: &mut Workspace,
+) {
+    let (mut q, scales, [diagonal, above]) = room_to_reduce::<T>(n, n, &mut workspace.copy);
+    let scale = load(q.data, q.height, entry).filter(|_| {
+        householder::tridiagonal(&mut q, [diagonal, above], scales, &mut workspace.buffer);
+        iteration::eigenvalues(diagonal, above, T::EPSILON, &mut |unit, j| {
+            let (left, right) = q.two_columns(j, j + 1);
+            turn_all(unit.map(T::Part::of), cast_slice_mut(left), cast_slice_mut(right));
+        })
+    });
+    for j in 0..n {
+        let least = (j..n).min_by(|&i, &k| diagonal[i].total_cmp(&diagonal[k])).unwrap_or(j);
+        diagonal.swap(j, least);
+        q.swap(j, least);
+    }
+    store::<T::Part>(values, 1, scale, |i, _| diagonal[i].into());
+    store::<T>(vectors, n, scale.and(Some(1.0)), |i, j| q.data[j * q.height + i].widen());
 }
 
 pub(crate) fn svd<T: Element>(
@@ -93,35 +124,35 @@ pub(crate) fn svd<T: Element>(
 }
 
 fn singular_values<T: Element>(a: &[T], m: usize, n: usize, values: &mut [u8], workspace: &mut Workspace) {
-    let (height, count) = (padded::<T>(m.max(n)), m.min(n));
-    let [data, scales, reals] = workspace.copy.split::<u8, 3>([
-        height * count * size_of::<T>(),
-        count * size_of::<T>(),
-        2 * count * size_of::<f64>(),
-    ]);
-    let (data, (diagonal, above)) = (cast_slice_mut::<_, T>(data), cast_slice_mut(reals).split_at_mut(count));
+    let (mut tall, scales, [diagonal, above]) = room_to_reduce::<T>(m.max(n), m.min(n), &mut workspace.copy);
     // The transpose has the same singular values, and so has the triangle of a QR factorization.
-    let entry = |i, j| {
-        if i >= m.max(n) {
-            T::default()
-        } else if m > n {
-            a[i * n + j]
-        } else {
-            a[j * n + i]
-        }
+    let entry = |i, j| match i < m.max(n) {
+        true => a[if m > n { i * n + j } else { j * n + i }],
+        false => T::default(),
     };
-    let scale = load(data, height, entry).filter(|_| {
-        let mut a = Columns { data, height, count };
-        if height >= 2 * count {
-            householder::qr(&mut a, cast_slice_mut(scales), &mut workspace.buffer);
-            a = a.into_upper_triangle();
+    let scale = load(tall.data, tall.height, entry).filter(|_| {
+        if tall.height >= 2 * tall.count {
+            householder::qr(&mut tall, scales, &mut workspace.buffer);
+            tall = tall.into_upper_triangle();
         }
-        householder::bidiagonal(&mut a, diagonal, above, &mut workspace.buffer);
-        bidiagonal::singular_values(diagonal, above, T::EPSILON)
+        householder::bidiagonal(&mut tall, [diagonal, above], &mut workspace.buffer);
+        iteration::singular_values(diagonal, above, T::EPSILON)
     });
     store::<T::Part>(values, 1, scale, |i, _| diagonal[i].into());
 }
 
-fn real<T: Element>(x: T) -> T {
-    T::of(x.widen().re)
+/// A matrix with padded columns, the scales of its reflectors, and the two diagonals that they leave.
+fn room_to_reduce<T: Element>(
+    rows: usize,
+    count: usize,
+    buffer: &mut Buffer,
+) -> (Columns<'_, T>, &mut [T], [&mut [f64]; 2]) {
+    let (height, reals) = (padded::<T>(rows), count * size_of::<f64>());
+    let [data, scales, diagonal, above] =
+        buffer.split::<u8, 4>([height * count * size_of::<T>(), count * size_of::<T>(), reals, reals]);
+    (
+        Columns { data: cast_slice_mut(data), height, count },
+        cast_slice_mut(scales),
+        [diagonal, above].map(cast_slice_mut),
+    )
 }

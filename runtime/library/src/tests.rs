@@ -254,7 +254,17 @@ fn eigen<T: Element>(n: usize, _: usize) {
         &build(1, n, |_, j| right.iter().map(|row| row[j] * row[j].conj()).sum()),
         &build(1, n, |_, _| Complex64::ONE),
     );
+    hermitian::<T>(n);
+}
 
+#[test]
+fn large_hermitian_matrices_are_divided_and_conquered() {
+    hermitian::<f64>(97);
+    hermitian::<Complex64>(97);
+}
+
+fn hermitian<T: Element>(n: usize) {
+    let (a, pair) = (scattered::<T>(n, n), size_of::<T::Pair>());
     let hermitian = build(n, n, |i, j| {
         if i == j {
             a[i][i].re.into()
