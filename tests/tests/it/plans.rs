@@ -126,8 +126,8 @@ fn attention_never_stores_its_scores() {
 
 #[test]
 fn a_large_transpose_goes_through_register_tiles() {
-    for dtype in [F32, DType::F64, I8] {
-        let plan = check([(dtype, &[3, 45, 101])], |b, [x]| Ok([b.transpose(x, &[0, 2, 1])?]));
+    for (dtype, dims) in iproduct!([F32, DType::F64, DType::I16, I8], [[3, 45, 101], [1, 19, 523]]) {
+        let plan = check([(dtype, &dims)], |b, [x]| Ok([b.transpose(x, &[0, 2, 1])?]));
         assert!(matches!(&plan.kernels[..], [Kernel::Nest(nest)] if nest.schedule.tile.is_some()), "{plan}");
     }
 }

@@ -133,11 +133,20 @@ impl<'a> Costs<'a> {
             None => 2.0,
         };
         let transposed = tile::find(body, var).map(|(_, loads)| loads).unwrap_or_default();
+        let is_interleaved = |id| {
+            body.ways() > 1
+                && exprs.dtype(id).bytes() > 1
+                && body.stores.iter().any(|store| store.value == id)
+        };
         let mut saving = 0.0;
         let outer = body.loops.iter().position(|&other| other == var);
         for id in exprs.ids().filter(|&id| outer.map_or(exprs.depends(id, var), |at| at < self.depth(id))) {
             let vector = match &exprs[id] {
                 Expr::Load { .. } if transposed.contains(&id) => 4.0 * share,
+                // Short rows that are only copied would be put into lanes just to be shuffled out of them.
+                Expr::Load { address, .. } if exprs.stride(address, var).is_none() && is_interleaved(id) => {
+                    5.0
+                }
                 Expr::Load { address, .. } => access(exprs.stride(address, var)),
                 _ => share,
             };

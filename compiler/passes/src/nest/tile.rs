@@ -19,7 +19,11 @@ pub struct Tile {
 impl Tile {
     pub(super) fn new(body: &Body, vector: ExprId, target: &Target) -> Option<Self> {
         let (var, loads) = find(body, vector)?;
-        let size = if body.exprs.extent(var) >= 16 { 16 } else { 8 };
+        let size = match body.exprs.extent(var) {
+            512.. if loads.iter().all(|&load| body.exprs.dtype(load).bytes() > 1) => 32,
+            16.. => 16,
+            _ => 8,
+        };
         Some(Self { var, size, loads, register_bytes: target.vector_bytes })
     }
 }
