@@ -100,10 +100,11 @@ fn check(
             let pack = |(ty, lanes): (&Ty, &Vec<u64>)| -> Vec<u8> {
                 lanes.iter().flat_map(|lane| lane.to_le_bytes().into_iter().take(ty.elem.bytes())).collect()
             };
-            let mut buffers: Vec<_> =
-                inputs.iter().zip(&lanes).map(pack).chain([vec![0; output.bytes()]]).collect();
-            call(&buffers.iter_mut().map(|buffer| buffer.as_mut_ptr() as usize).collect::<Vec<_>>());
-            for (lane, bytes) in buffers[inputs.len()].chunks(output.elem.bytes()).enumerate() {
+            // No vector is aligned, as SSE needs those to be that an instruction reads straight from memory.
+            let contents = inputs.iter().zip(&lanes).map(pack).chain([vec![0; output.bytes()]]);
+            let mut buffers: Vec<_> = contents.map(|bytes| [vec![0; 8], bytes].concat()).collect();
+            call(&buffers.iter_mut().map(|buffer| buffer[8..].as_mut_ptr() as usize).collect::<Vec<_>>());
+            for (lane, bytes) in buffers[inputs.len()][8..].chunks(output.elem.bytes()).enumerate() {
                 let Some(wanted) = expected(&lanes, lane).map(|bits| bits & output.elem.ones()) else {
                     continue;
                 };
