@@ -9,6 +9,7 @@ use faer::{MatRef, Par};
 use num_complex::Complex64;
 
 use crate::balance::{Move, balance};
+use crate::defective;
 use crate::element::Element;
 use crate::scaled::{columns, load, store};
 use crate::workspace::{Buffer, Stack, Workspace};
@@ -23,16 +24,19 @@ pub(crate) fn eig<T: Element>(a: &[T], n: usize, results: [&mut [u8]; 3], worksp
     let (wide, moves) = (&mut cast_slice_mut::<_, T::Wide>(wide)[..n * n], cast_slice_mut(moves));
     let scale = load(wide, n, |i, j| a[i * n + j]).filter(|_| {
         balance(wide, moves);
-        if !T::IS_REAL {
-            return solve_complex(cast_slice_mut(wide), [s, u, v], stack);
+        let are_finite = |vectors: [&[Complex64]; 2]| vectors.into_iter().flatten().all(|x| x.is_finite());
+        let is_solved = if T::IS_REAL {
+            let a = cast_slice_mut(wide);
+            let is_single = T::IS_NATIVE_F32 && n >= BLOCKED_SIZE;
+            (is_single && solve_real::<f32>(a, [s, u, v], buffer, stack) && are_finite([u, v]))
+                || solve_real::<f64>(a, [s, u, v], buffer, stack)
+        } else {
+            solve_complex(cast_slice_mut(wide), [s, u, v], stack)
+        };
+        if is_solved && !are_finite([u, v]) {
+            defective::solve(wide.iter().map(|x| x.widen()).collect(), [s, u, v], buffer);
         }
-        // faer does not keep the vectors of a nearly defective matrix from overflowing.
-        let a = cast_slice_mut(wide);
-        let is_done = T::IS_NATIVE_F32
-            && n >= BLOCKED_SIZE
-            && solve_real::<f32>(a, [s, u, v], buffer, stack)
-            && u.iter().chain(&*v).all(|x| x.is_finite());
-        is_done || solve_real::<f64>(a, [s, u, v], buffer, stack)
+        is_solved
     });
     store::<T::Pair>(values, 1, scale, |i, _| s[i]);
     for (result, vectors, is_left) in [(left, u, true), (right, v, false)] {

@@ -7,6 +7,7 @@
 //! NaN where LAPACK would report a failure. On one thread, only the first call with a descriptor allocates.
 
 mod balance;
+mod defective;
 mod eig;
 mod element;
 mod entry;

@@ -368,6 +368,27 @@ fn a_shuffled_triangle_has_its_diagonal_as_eigenvalues() {
 }
 
 #[test]
+fn long_jordan_blocks_have_eigenvectors() {
+    fn check<T: Element>(value: Complex64) {
+        // A dense block comes first, so that the matrix is not triangular already.
+        let (n, pair, dense) = (50, size_of::<T::Pair>(), scattered::<T>(6, 6));
+        let a = build(n, n, |i, j| match (i, j) {
+            (..6, ..6) => dense[i][j],
+            _ if i == j => value,
+            _ => f64::from(j == i + 1).into(),
+        });
+        let results = factor::<T, _>(Routine::Eig, &a, &[], [n * pair, n * n * pair, n * n * pair]);
+        let [values, left, right] = results.map(|result| decode::<T::Pair>(&result, n));
+        assert!([&left, &right].iter().all(|vectors| vectors.concat().iter().all(|x| x.is_finite())));
+        assert_close::<T>(&times(&a, &right), &times(&right, &diagonal(&values[0])));
+        assert_close::<T>(&times(&adjoint(&left), &a), &times(&diagonal(&values[0]), &adjoint(&left)));
+    }
+    check::<f32>(2.0.into());
+    check::<f64>(0.0.into());
+    check::<Complex64>(Complex64::new(1.0, -3.0));
+}
+
+#[test]
 fn eigenvalues_do_not_depend_on_the_units_of_the_rows() {
     // Similar to the adjacency matrix of a path, on both sides of the size at which precision changes.
     for n in [10, 80] {
