@@ -68,7 +68,7 @@ fn following(site: &Site, layouts: &[Layout], leader: usize) -> Assignment {
                 let split = factor.project(place, &layouts[site.slots[place.tensor]]).unwrap_or_default();
                 let more = split.strip_prefix(&assignment[f][..]).unwrap_or_default();
                 let free = more.iter().take_while(|&&atom| !uses(&assignment, atom)).count();
-                assignment[f].extend_from_slice(&more[..free]);
+                assignment[f].extend(&more[..free]);
             }
         }
     }

@@ -6,7 +6,6 @@
 
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
-use smallvec::smallvec;
 use xlift_hlo::{
     Binary, Builder, DType, Dims, Error, Func, IndexingDims, Node, Number, Op, Region, Result, Value, Values,
     bail,
@@ -31,7 +30,7 @@ pub fn flatten(func: &Func) -> Result<Func> {
 /// Applies a function of scalars to each element of tensors of equal dimensions.
 pub fn apply_to_elements(b: &Builder, func: &Func, args: &[Value]) -> Result<Value> {
     let results = b.rewrite(func, args, |node, operands| match &node.op {
-        Op::Map(op) => Ok(smallvec![b.map(*op, operands)?]),
+        Op::Map(op) => Ok([b.map(*op, operands)?].into()),
         Op::Constant(_) => Ok(b.copy(func, node, operands)),
         op => bail!("a combiner across shards cannot hold {}", op.name()),
     })?;
@@ -72,7 +71,7 @@ fn inline(b: &Builder, func: &Func, args: &[Value]) -> Result<Values> {
         if let Op::Call(callee) = &node.op {
             return inline(b, callee, operands);
         } else if let Some(result) = simpler(b, node, operands)? {
-            return Ok(smallvec![result]);
+            return Ok([result].into());
         } else if !node.op.is_control_flow() && node.op.regions().iter().all(|region| is_elementwise(region))
         {
             return Ok(b.copy(func, node, operands));

@@ -3,7 +3,9 @@
 //! Mesh axes and sub-axes are cut into atoms of prime size, so two ways of splitting a dimension
 //! either share an atom or are independent. A device is known by its row-major position in the mesh.
 
-use smallvec::{SmallVec, smallvec};
+use std::iter::repeat_n;
+
+use smallvec::SmallVec;
 use xlift_hlo::{Dims, Type};
 
 /// One digit of a device's position.
@@ -14,10 +16,10 @@ pub struct Atom {
 }
 
 /// The atoms that split one dimension, most major first.
-pub type Split = SmallVec<[Atom; 4]>;
+pub type Split = SmallVec<Atom, 4>;
 
 /// A split for each dimension of a tensor.
-pub type Layout = SmallVec<[Split; 4]>;
+pub type Layout = SmallVec<Split, 4>;
 
 impl Atom {
     pub fn new(stride: usize, size: usize) -> Self {
@@ -74,7 +76,7 @@ pub fn even_prefix(split: &[Atom], size: usize) -> &[Atom] {
 }
 
 pub fn replicated(rank: usize) -> Layout {
-    smallvec![Split::new(); rank]
+    repeat_n(Split::new(), rank).collect()
 }
 
 pub fn is_replicated(layout: &[Split]) -> bool {

@@ -33,13 +33,13 @@ pub struct Slot {
     pub open: u64,
     /// The atoms that a manual computation has taken for itself.
     pub manual: Split,
-    pub sites: SmallVec<[usize; 4]>,
+    pub sites: SmallVec<usize, 4>,
 }
 
 pub struct Site {
     pub rule: Rule,
     /// One for each of the rule's tensors.
-    pub slots: SmallVec<[SlotId; 4]>,
+    pub slots: SmallVec<SlotId, 4>,
     pub operands: usize,
     /// Whether it only passes elements through, and so has the first say.
     pub direct: bool,
@@ -129,7 +129,7 @@ impl Weaver<'_> {
     fn site(
         &mut self,
         rule: Rule,
-        slots: SmallVec<[SlotId; 4]>,
+        slots: SmallVec<SlotId, 4>,
         operands: usize,
         direct: bool,
         work: f64,
@@ -173,7 +173,7 @@ impl Weaver<'_> {
         Ok(Scope { slots, steps })
     }
 
-    fn step(&mut self, func: &Func, node: &Node, tensors: SmallVec<[SlotId; 4]>) -> Result<Step> {
+    fn step(&mut self, func: &Func, node: &Node, tensors: SmallVec<SlotId, 4>) -> Result<Step> {
         let (operands, results) = tensors.split_at(node.operands.len());
         let scopes = match &node.op {
             Op::While { cond, body } => {

@@ -1,7 +1,6 @@
 //! What partitioning decided, for people to read.
 
 use itertools::Itertools;
-use smallvec::smallvec;
 use xlift_hlo::{Builder, Collective, Func, Op, Origin, Result, Routine, Sharding, Type, Value, Values};
 
 use crate::Plan;
@@ -122,7 +121,7 @@ impl Plan {
         b.rewrite(func, args, |node, operands| {
             let mut op = node.op.clone();
             let results = match steps.next() {
-                Some(Step::Site(_)) if matches!(op, Op::Shard(_)) => smallvec![operands[0]],
+                Some(Step::Site(_)) if matches!(op, Op::Shard(_)) => [operands[0]].into(),
                 Some(Step::Site(_)) => b.push(op, operands)?,
                 Some(Step::Nested(scopes)) => {
                     for (region, scope) in op.regions_mut().into_iter().zip(scopes) {

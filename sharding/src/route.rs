@@ -63,7 +63,7 @@ fn next_move(dims: &[usize], now: &Layout, goal: &Layout) -> Option<(Move, Layou
 
     for dim in 0..dims.len() {
         if let Some(atoms) = gained(dim, &|atoms| atoms.iter().all(|&atom| !uses(now, atom))) {
-            next[dim].extend_from_slice(&atoms);
+            next[dim].extend(&atoms);
             return Some((Move::Slice { dim, atoms }, next));
         }
     }
@@ -77,7 +77,7 @@ fn next_move(dims: &[usize], now: &Layout, goal: &Layout) -> Option<(Move, Layou
         };
         if let Some(atoms) = gained(to, &can_leave) {
             next[from].truncate(now[from].len() - atoms.len());
-            next[to].extend_from_slice(&atoms);
+            next[to].extend(&atoms);
             return Some((Move::AllToAll { from, to, atoms }, next));
         }
     }

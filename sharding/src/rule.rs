@@ -1,6 +1,8 @@
 //! Factor rules: how the dimensions of an op's operands and results correspond, as in an einsum.
 
-use smallvec::{SmallVec, smallvec};
+use std::iter::repeat_n;
+
+use smallvec::SmallVec;
 
 use crate::layout::{Atom, Layout, Split, even_prefix, parts, replicated};
 
@@ -9,7 +11,7 @@ use crate::layout::{Atom, Layout, Split, even_prefix, parts, replicated};
 #[derive(Clone, Debug, Default)]
 pub struct Rule {
     /// Those that share a dimension are in order from major to minor.
-    pub factors: SmallVec<[Factor; 2]>,
+    pub factors: SmallVec<Factor, 2>,
 }
 
 #[derive(Clone, Debug)]
@@ -18,7 +20,7 @@ pub struct Factor {
     pub role: Role,
     /// Whether it may only be split into equal parts.
     pub even: bool,
-    pub places: SmallVec<[Place; 3]>,
+    pub places: SmallVec<Place, 3>,
 }
 
 /// What splitting a factor entails.
@@ -42,7 +44,7 @@ pub struct Place {
 }
 
 /// The atoms that split each factor of a rule.
-pub type Assignment = SmallVec<[Split; 4]>;
+pub type Assignment = SmallVec<Split, 4>;
 
 impl Rule {
     /// Relates each dimension to the same one of the other tensors.
@@ -67,7 +69,7 @@ impl Rule {
     }
 
     pub fn unassigned(&self) -> Assignment {
-        smallvec![Split::new(); self.factors.len()]
+        repeat_n(Split::new(), self.factors.len()).collect()
     }
 
     /// The layouts that an assignment gives tensors of these ranks. It loses the factors that cannot be
@@ -78,7 +80,7 @@ impl Rule {
             if factor.places.iter().any(|place| parts(&layouts[place.tensor][place.dim]) != place.before) {
                 split.clear();
             }
-            factor.places.iter().for_each(|place| layouts[place.tensor][place.dim].extend_from_slice(split));
+            factor.places.iter().for_each(|place| layouts[place.tensor][place.dim].extend(&*split));
         }
         layouts
     }

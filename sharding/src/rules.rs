@@ -13,7 +13,7 @@ use crate::rule::{Role, Rule};
 const MAX_JOINED: usize = 16;
 
 pub fn rule_of(func: &Func, node: &Node) -> Rule {
-    let types: SmallVec<[&Type; 4]> =
+    let types: SmallVec<&Type, 4> =
         node.operands.iter().chain(&node.results).map(|&value| func.ty(value)).collect();
     let mut rule = Rule::default();
     if node.results.is_empty() || types.iter().any(|ty| ty.count() == 0) {

@@ -19,9 +19,9 @@ pub(crate) fn rewrite(func: Func) -> Result<Func> {
         b.set_origin(&node.origin);
         let of = |old: Value| new[old].expect("operands come before their users");
         let results = if let Some(scaled) = facts.scaled_product(node) {
-            Values::from_elem(scaled.fold(&b, &of)?, 1)
+            [scaled.fold(&b, &of)?].into()
         } else if let Some(unrolled) = facts.unrolled(node) {
-            Values::from_elem(b.reshape(unrolled.batch(&b, &of)?, func.dims(node.results[0]))?, 1)
+            [b.reshape(unrolled.batch(&b, &of)?, func.dims(node.results[0]))?].into()
         } else {
             b.copy(&func, node, &node.operands.iter().map(|&old| of(old)).collect::<Values>())
         };
@@ -187,7 +187,7 @@ impl Unrolled<'_> {
         if b.ty(new(*rhs)).count() == matrix[0] * matrix[1] {
             return b.dot(stacked(&self.sides[0])?, new(*rhs), DotDims::contracting(left, right));
         }
-        let batch = Dims::from_slice(&[0]);
+        let batch = Dims::from(&[0]);
         let dims =
             DotDims { lhs_batch: batch.clone(), rhs_batch: batch, ..DotDims::contracting(left, right + 1) };
         b.dot(stacked(&self.sides[0])?, stacked(&self.sides[1])?, dims)

@@ -186,21 +186,20 @@ impl Op {
 macro_rules! regions {
     ($name:ident $(, $access:tt)?) => {
         impl Op {
-            pub fn $name(&$($access)? self) -> smallvec::SmallVec<[&$($access)? Region; 2]> {
-                use smallvec::smallvec;
+            pub fn $name(&$($access)? self) -> smallvec::SmallVec<&$($access)? Region, 2> {
                 match self {
                     Self::Scatter { combiner, .. }
                     | Self::Reduce { combiner, .. }
                     | Self::ReduceWindow { combiner, .. }
-                    | Self::Scan { combiner, .. } => smallvec![combiner],
-                    Self::SelectAndScatter { select, combiner, .. } => smallvec![select, combiner],
-                    Self::Sort { less, .. } => smallvec![less],
-                    Self::While { cond, body } => smallvec![cond, body],
+                    | Self::Scan { combiner, .. } => [combiner].into(),
+                    Self::SelectAndScatter { select, combiner, .. } => [select, combiner].into(),
+                    Self::Sort { less, .. } => [less].into(),
+                    Self::While { cond, body } => [cond, body].into(),
                     Self::Case(branches) => branches.into_iter().collect(),
-                    Self::Call(callee) => smallvec![callee],
-                    Self::Manual(manual) => smallvec![&$($access)? manual.body],
+                    Self::Call(callee) => [callee].into(),
+                    Self::Manual(manual) => [&$($access)? manual.body].into(),
                     Self::Collective(collective) => (&$($access)? collective.combiner).into_iter().collect(),
-                    _ => smallvec![],
+                    _ => Default::default(),
                 }
             }
         }

@@ -178,7 +178,7 @@ impl Number {
 /// Keeps 53 bits and marks any loss in the last, so that rounding again is as good as rounding once.
 fn round_to_odd(x: i128) -> f64 {
     let magnitude = x.unsigned_abs();
-    let lost = (128 - magnitude.leading_zeros()).saturating_sub(f64::MANTISSA_DIGITS);
+    let lost = magnitude.bit_width().saturating_sub(f64::MANTISSA_DIGITS);
     let sticky = u128::from(magnitude & ((1 << lost) - 1) != 0);
     (((magnitude >> lost | sticky) << lost) as f64).copysign(x as f64)
 }

@@ -1,13 +1,14 @@
 //! Tensor types: an element type and static dimensions.
 
 use std::fmt;
+use std::iter::repeat_n;
 
 use smallvec::SmallVec;
 
 use crate::{DType, Error, Result};
 
 /// Sizes of dimensions, or a list of dimension numbers.
-pub type Dims = SmallVec<[usize; 4]>;
+pub type Dims = SmallVec<usize, 4>;
 
 pub const MAX_RANK: usize = 64;
 
@@ -22,7 +23,7 @@ pub struct Type {
 
 impl Type {
     pub fn new(dtype: DType, dims: &[usize]) -> Self {
-        Self { dtype, dims: Dims::from_slice(dims) }
+        Self { dtype, dims: Dims::from(dims) }
     }
 
     pub fn scalar(dtype: DType) -> Self {
@@ -77,7 +78,7 @@ impl fmt::Display for Type {
 
 /// The distance in elements between neighbours along each dimension, when the last varies fastest.
 pub fn row_major_strides(dims: &[usize]) -> Dims {
-    let mut strides = Dims::from_elem(1, dims.len());
+    let mut strides = Dims::from_iter(repeat_n(1, dims.len()));
     for d in (1..dims.len()).rev() {
         strides[d - 1] = strides[d] * dims[d];
     }

@@ -4,7 +4,7 @@ use smallvec::SmallVec;
 use xlift_hlo::{Func, NodeId, Value, ValueMap};
 
 pub struct Uses {
-    users: ValueMap<SmallVec<[NodeId; 2]>>,
+    users: ValueMap<SmallVec<NodeId, 2>>,
     is_result: ValueMap<bool>,
 }
 

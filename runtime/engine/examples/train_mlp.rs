@@ -2,7 +2,7 @@
 //! circle from those outside.
 
 use rand::rngs::SmallRng;
-use rand::{Rng, SeedableRng};
+use rand::{RngExt, SeedableRng};
 use xlift::graph::{Graph, Request};
 use xlift::{DType, Options, Result, Session, Tensor, Type};
 

@@ -348,7 +348,7 @@ fn equal_singular_values_are_found() {
     for n in 2..12 {
         let noise = scattered::<f64>(n, n);
         let skew = build(n, n, |i, j| noise[i][j] - noise[j][i]);
-        for pair in singular_values::<f64>(&skew).chunks_exact(2) {
+        for pair in singular_values::<f64>(&skew).as_chunks::<2>().0 {
             assert_close::<f64>(&vec![vec![pair[0]]], &vec![vec![pair[1]]]);
         }
     }

@@ -92,7 +92,7 @@ struct Walk<'a> {
     func: &'a Func,
     scope: &'a Scope,
     /// Empty for a broadcast or an iota that nothing has asked for yet. Those are made in any layout.
-    held: ValueMap<SmallVec<[Tile; 1]>>,
+    held: ValueMap<SmallVec<Tile, 1>>,
     partials: ValueMap<Option<Box<Partial>>>,
     uses: ValueMap<u32>,
 }
@@ -220,7 +220,7 @@ impl Walk<'_> {
             let free = program.layouts[scope.slots[inner]].iter().zip(body.dims(inner));
             let inside: Layout = free.map(|(split, &size)| even_prefix(split, size).into()).collect();
             let mut outside = manual_layout(program.device.grid, manual, sharding)?;
-            outside.iter_mut().zip(&inside).for_each(|(split, free)| split.extend_from_slice(free));
+            outside.iter_mut().zip(&inside).for_each(|(split, free)| split.extend(free));
             Ok((outside, inside))
         };
         type Sides = Result<(Vec<Layout>, Vec<Layout>)>;

@@ -1,5 +1,7 @@
 //! One device's part of the ops that combine many elements of a split dimension.
 
+use std::iter::repeat_n;
+
 use itertools::Itertools;
 use xlift_hlo::{
     Binary, CollectiveKind, DType, Dims, IndexingDims, Number, Op, Region, Result, Tensor, Type, Value,
@@ -119,7 +121,7 @@ impl Local<'_> {
             index_vector: last + 1,
             ..IndexingDims::default()
         };
-        let pick = Op::Gather { dims: dims.into(), slice_sizes: Dims::from_elem(1, last + 1) };
+        let pick = Op::Gather { dims: dims.into(), slice_sizes: Dims::from_iter(repeat_n(1, last + 1)) };
         self.tiles([best[0], b.op(pick, &[gather(positions)?, best[1]])?])
     }
 }

@@ -62,7 +62,7 @@ impl Device<'_> {
             let more = goal.strip_prefix(&split[..]).unwrap_or_default();
             let atoms = &more[..more.iter().take_while(|atom| reduced.contains(atom)).count()];
             if !atoms.is_empty() && nests(dims[dim], &goal[..split.len() + atoms.len()], split.len()) {
-                split.extend_from_slice(atoms);
+                split.extend(atoms);
                 reduced.retain(|atom| !atoms.contains(atom));
                 let padded = self.resize(x, dim, dims[dim].div_ceil(parts(split)) * parts(atoms))?;
                 x =

@@ -1,7 +1,6 @@
 //! The form of each op that handles all rows at once.
 
 use itertools::Itertools;
-use smallvec::smallvec;
 use xlift_hlo::{
     Binary, DType, Dims, DotDims, Func, IndexingDims, Node, Op, PadDim, Result, SliceDim, Value, Values,
     WindowDim,
@@ -23,7 +22,7 @@ impl Stacker<'_> {
     ) -> Result<Option<Values>> {
         let (b, count) = (self.b, parts(along));
         let uniform = |operands: &[Stacked]| operands.iter().all(|operand| operand.along.is_empty());
-        let one = |value: Value| Ok(Some(smallvec![value]));
+        let one = |value: Value| Ok(Some([value].into()));
         let (all, results) = (operands.len(), node.results.len());
         // The op, and how many of its operands get rows. The others must be the same on all devices.
         let (op, tensors) = match &node.op {
@@ -40,7 +39,7 @@ impl Stacker<'_> {
             Op::DynamicSlice(sizes) if !uniform(&operands[1..]) => {
                 return Ok(self
                     .slice_each(&operands[0], &operands[1..], sizes, along)?
-                    .map(|rows| smallvec![rows]));
+                    .map(|rows| [rows].into()));
             }
             Op::DynamicSlice(sizes) => (Op::DynamicSlice(with_leading(count, sizes)), 1),
             Op::DynamicUpdateSlice => (Op::DynamicUpdateSlice, 2),

@@ -104,7 +104,7 @@ fn repeat(rng: &mut SmallRng, mut edit: impl FnMut(&mut SmallRng)) {
 fn annotated_at_random(rng: &mut SmallRng, options: &mut Options) -> String {
     let func = random_program(rng.random(), &Recipe::SMALL).func;
     let mut text = func.to_string();
-    let (x, y, by_options) = (rng.random_range(1..5), rng.random_range(1..4), rng.random());
+    let (x, y, by_options) = (rng.random_range(1..5), rng.random_range(1..4), rng.random::<bool>());
     let damaged = |rng: &mut SmallRng, text: String| {
         let mut bytes = text.into_bytes();
         if rng.random_ratio(1, 4) {
@@ -112,7 +112,7 @@ fn annotated_at_random(rng: &mut SmallRng, options: &mut Options) -> String {
         }
         String::from_utf8_lossy(&bytes).into_owned()
     };
-    options.mesh = Some(damaged(rng, format!("x={x},y={y}"))).filter(|_| by_options);
+    options.mesh = by_options.then(|| damaged(rng, format!("x={x},y={y}")));
     for (i, ty) in func.param_types().enumerate().take(3) {
         let mut axes = vec![("_", 1); ty.rank().max(1)];
         axes[0] = ("y", y);

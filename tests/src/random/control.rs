@@ -54,7 +54,7 @@ impl Generator<'_> {
 
     /// `x`, and up to two more values of its type.
     fn companions(&mut self, x: Item) -> Option<Vec<Item>> {
-        let mut items = vec![Some(x).filter(|_| self.depth < MAX_DEPTH)?];
+        let mut items = vec![(self.depth < MAX_DEPTH).then_some(x)?];
         for _ in 0..self.below(3) {
             items.push(self.operand(&self.ty(x))?);
         }

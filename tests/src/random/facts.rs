@@ -133,7 +133,7 @@ impl Facts {
         let error = self.error() * (other.limit + other.error()) + other.error() * self.limit;
         let facts = Self { limit: self.limit * other.limit, grain: self.grain * other.grain, finite, ..self };
         // An infinity tells zero from nearly zero.
-        let facts = Some(facts).filter(|_| finite || error == 0.0)?.rounded(error, 1.0, dtype)?;
+        let facts = (finite || error == 0.0).then_some(facts)?.rounded(error, 1.0, dtype)?;
         facts.sum(1 + usize::from(dtype.is_complex()), dtype)
     }
 

@@ -1,6 +1,8 @@
 //! Steps that move elements.
 
-use rand::Rng;
+use std::iter::repeat_n;
+
+use rand::RngExt;
 use rand::seq::SliceRandom;
 use xlift_hlo::{Binary, DType, Dims, IndexingDims, Op, PadDim, SliceDim, Tensor, Type};
 
@@ -50,7 +52,7 @@ impl Generator<'_> {
         if self.chance(0.8) {
             mapping.sort();
         }
-        let mut dims = Dims::from_elem(1, rank);
+        let mut dims = Dims::from_iter(repeat_n(1, rank));
         mapping.iter().zip(&ty.dims).for_each(|(&d, &size)| dims[d] = size);
         for d in 0..rank {
             if dims[d] == 1 {
@@ -187,7 +189,7 @@ impl Generator<'_> {
     /// Dimension numbers, window sizes and indices for a gather or a scatter.
     fn indexing(&mut self, x: Item) -> (Box<IndexingDims>, Dims, Item) {
         let (ty, mut dims) = (self.ty(x), IndexingDims::default());
-        let mut sizes = Dims::from_elem(1, ty.rank());
+        let mut sizes = Dims::from_iter(repeat_n(1, ty.rank()));
         for d in 0..ty.rank() {
             match self.below(8) {
                 0 => dims.operand_batch.push(d),

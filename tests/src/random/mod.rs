@@ -14,7 +14,7 @@ mod reduction;
 
 use rand::rngs::SmallRng;
 use rand::seq::{IndexedRandom, SliceRandom};
-use rand::{Rng, SeedableRng};
+use rand::{RngExt, SeedableRng};
 use xlift_hlo::{Builder, DType, Dims, Number, Op, Tensor, Type, Value};
 
 pub use facts::Accuracy;

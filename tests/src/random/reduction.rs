@@ -161,7 +161,7 @@ impl Generator<'_> {
     pub(super) fn sort(&mut self, x: Item) -> Option<Item> {
         let ty = self.ty(x);
         let total = ty.dtype.is_float() && x.facts.accuracy == Accuracy::Bits && self.chance(0.7);
-        let mut operands = vec![Some(x).filter(|_| total || x.facts.is_comparable() && x.facts.finite)?];
+        let mut operands = vec![(total || x.facts.is_comparable() && x.facts.finite).then_some(x)?];
         for _ in 0..self.below(3) {
             let dtype = self.dtype();
             operands.push(self.operand(&ty.with_dtype(dtype))?);

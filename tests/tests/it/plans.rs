@@ -272,7 +272,7 @@ fn padding_an_image_of_three_channels_copies_whole_rows() {
 }
 
 fn scatter_add(b: &Builder, x: Value, indices: Value, updates: Value, batch: &[usize]) -> Result<Value> {
-    let last = Dims::from_slice(&[b.rank(x) - 1]);
+    let last = Dims::from(&[b.rank(x) - 1]);
     let (operand_batch, indices_batch) = (batch.into(), batch.into());
     let dims = IndexingDims {
         collapsed: last.clone(),

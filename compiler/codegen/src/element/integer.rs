@@ -148,7 +148,7 @@ fn power(b: &Builder, dtype: DType, x: Value, y: Value) -> Value {
     let ty = x.ty().with_lanes(x.lanes().max(y.lanes()));
     let one = b.constant(ty, 1);
     if let Some(exponent @ 0..=0xffff) = b.as_int(y) {
-        return (0..u64::BITS - exponent.leading_zeros()).rev().fold(one, |power, bit| {
+        return (0..exponent.cast_unsigned().bit_width()).rev().fold(one, |power, bit| {
             let square = b.mul(power, power);
             if exponent >> bit & 1 == 1 { b.mul(square, x) } else { square }
         });

@@ -36,7 +36,7 @@ use crate::kir::{Builder, Elem, Op, Value};
 /// The result has as many lanes as the widest operand.
 pub fn apply(b: &Builder, op: Scalar, dtypes: &[DType], operands: &[Value]) -> Value {
     let narrow = operands.iter().map(|operand| operand.ty()).find(|ty| ty.elem.is_narrow());
-    let operands: SmallVec<[Value; 3]> =
+    let operands: SmallVec<Value, 3> =
         operands.iter().map(|&operand| narrow.map_or(operand, |ty| b.constant(ty, operand))).collect();
     let (dtype, x) = (dtypes[0], operands[0]);
     let result = match op {

@@ -13,7 +13,7 @@ pub fn apply_func(b: &Builder, func: &Func, args: &[Value]) -> Vec<Value> {
     func.params().iter().zip(args).for_each(|(&param, &arg)| values[param] = Some(arg));
 
     for node in func.nodes() {
-        let operands_of = |node: &Node| -> SmallVec<[Value; 3]> {
+        let operands_of = |node: &Node| -> SmallVec<Value, 3> {
             node.operands.iter().map(|&operand| values[operand].expect("operands come first")).collect()
         };
         let operands = operands_of(node);
@@ -21,7 +21,7 @@ pub fn apply_func(b: &Builder, func: &Func, args: &[Value]) -> Vec<Value> {
             let producer = func.producer(operand).filter(|_| uses[operand] == 1)?;
             (producer.op == Op::Map(Scalar::Binary(Binary::Mul))).then(|| (side, operands_of(producer)))
         });
-        let dtypes: SmallVec<[_; 3]> = node.operands.iter().map(|&x| func.ty(x).dtype).collect();
+        let dtypes: SmallVec<_, 3> = node.operands.iter().map(|&x| func.ty(x).dtype).collect();
         values[node.results[0]] = Some(match (&node.op, product) {
             (Op::Constant(tensor), _) => constant(b, tensor.dtype(), tensor.bits(0) as u64),
             (&Op::Map(op @ Scalar::Binary(sum)), Some((side, factors))) if contracts(op, dtypes[0]) => {

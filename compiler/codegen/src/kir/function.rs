@@ -186,7 +186,7 @@ impl Op {
 pub struct Inst {
     pub op: Op,
     pub ty: Ty,
-    pub args: SmallVec<[Value; 3]>,
+    pub args: SmallVec<Value, 3>,
 }
 
 #[derive(Clone, Copy, Debug)]

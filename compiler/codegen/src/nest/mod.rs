@@ -128,7 +128,7 @@ impl Emitter<'_> {
         if let Some((guard, others)) = guards.split_first() {
             return self.b.when(self.holds(guard), || self.scoped(|| self.stores(others)));
         }
-        let values: SmallVec<[Value; 4]> =
+        let values: SmallVec<Value, 4> =
             self.body.stores.iter().map(|store| self.value(store.value)).collect();
         let ways = self.body.ways();
         for (stores, values) in self.body.stores.chunks(ways).zip(values.chunks(ways)) {
@@ -169,8 +169,7 @@ impl Emitter<'_> {
     }
 
     fn apply(&self, op: Scalar, operands: &[ExprId]) -> Value {
-        let dtypes: SmallVec<[DType; 3]> =
-            operands.iter().map(|&operand| self.exprs.dtype(operand)).collect();
+        let dtypes: SmallVec<DType, 3> = operands.iter().map(|&operand| self.exprs.dtype(operand)).collect();
         if let (Scalar::Binary(sum), true) = (op, element::contracts(op, dtypes[0])) {
             // Fusing the product of what a loop carries shortens the chain from one trip to the next.
             let sides = if self
@@ -198,7 +197,7 @@ impl Emitter<'_> {
         if let Some(&deepest) = operands.iter().rev().max_by_key(|id| self.heights[id.index()]) {
             self.value(deepest);
         }
-        let values: SmallVec<[Value; 3]> = operands.iter().map(|&operand| self.value(operand)).collect();
+        let values: SmallVec<Value, 3> = operands.iter().map(|&operand| self.value(operand)).collect();
         match (op, &values[..]) {
             (Scalar::Binary(Binary::Mul), &[x, y])
                 if dtypes[0] == DType::I32 && operands.iter().all(|&id| self.is_short(id)) =>

@@ -37,7 +37,7 @@ impl TensorSlice {
         key.extend(if self.extent.is_empty() { vec![0] } else { vec![1, self.extent.len() as u8] });
         for number in self.extent.iter().flat_map(|extent| [extent.start, extent.length.unwrap_or(-1)]) {
             // Each byte holds seven bits of the number, and flips one more of its leading bits.
-            let bytes = (i64::BITS - (number ^ number >> 63).leading_zeros()) as usize / 7 + 1;
+            let bytes = (number ^ number >> 63).cast_unsigned().bit_width() as usize / 7 + 1;
             let encoded = i128::from(number) ^ ((1 << bytes) - 1) << (7 * bytes);
             key.extend(&encoded.to_be_bytes()[16 - bytes..]);
         }

@@ -257,7 +257,7 @@ pub(crate) fn axis_of(axis: i64, rank: usize) -> Result<usize> {
 /// The shape that two shapes broadcast to, as in NumPy.
 pub(crate) fn broadcast_dims(a: &[usize], b: &[usize]) -> Result<Dims> {
     let (long, short) = if a.len() < b.len() { (b, a) } else { (a, b) };
-    let mut dims = Dims::from_slice(long);
+    let mut dims = Dims::from(long);
     for (size, &other) in dims.iter_mut().rev().zip(short.iter().rev()) {
         ensure!(*size == other || *size == 1 || other == 1, "the shapes {a:?} and {b:?} do not broadcast");
         *size = if *size == 1 { other } else { *size };

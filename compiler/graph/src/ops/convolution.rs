@@ -62,7 +62,7 @@ fn geometry(c: &Call<'_>, dims: &[usize], filter: &[usize]) -> Result<(ConvDims,
         dims.len() == rank && filter.len() == rank,
         "the input {dims:?} and filter {filter:?} need {rank} dimensions"
     );
-    let (n, feature, mut filter) = (rank - 2, channel_dim(c, rank)?, Dims::from_slice(filter));
+    let (n, feature, mut filter) = (rank - 2, channel_dim(c, rank)?, Dims::from(filter));
     if c.node.op.contains("Depthwise") {
         ensure!(filter[n] == dims[feature], "the filter {filter:?} is not for {} channels", dims[feature]);
         (filter[n], filter[n + 1]) = (1, filter[n] * filter[n + 1]);
@@ -114,7 +114,7 @@ fn check_gradient(
     input: &[usize],
     filter: &[usize],
 ) -> Result<()> {
-    let mut expected = Dims::from_slice(input);
+    let mut expected = Dims::from(input);
     expected[dims.output.feature] = filter[dims.kernel.batch];
     dims.output
         .spatial

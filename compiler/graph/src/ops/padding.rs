@@ -83,7 +83,7 @@ fn mirror_fold(c: &Call<'_>, x: Value, d: usize, [low, high]: [usize; 2], edge: 
 fn blocking(c: &Call<'_>, x: Value) -> Result<(Dims, Vec<PadDim>, Dims)> {
     let (block, mut padding) = match c.node.op.ends_with("ND") {
         true => (c.sizes(1)?, paddings(c, 2)?),
-        false => (Dims::from_elem(c.attr("block_size")?, 2), paddings(c, 1)?),
+        false => ([c.attr("block_size")?; 2].into(), paddings(c, 1)?),
     };
     let (n, rank) = (block.len(), c.rank(x));
     ensure!(

@@ -77,7 +77,7 @@ pub(super) fn count_below(c: &Call<'_>, bounds: Value, values: Value, or_equal: 
     let batch = c.last(bounds, 1)?;
     let size = c.dims(bounds)[batch];
     ensure!(size < 1 << 30, "{} is too long to search", c.ty(bounds));
-    let mut steps = (0..usize::BITS - size.leading_zeros()).rev().map(|bit| 1_usize << bit);
+    let mut steps = (0..size.bit_width()).rev().map(|bit| 1_usize << bit);
     steps.try_fold(c.full(&c.ty(values).with_dtype(DType::I32), 0)?, |count, step| {
         let bound = take(c, bounds, c.formula([count], |[count]| count + (step - 1))?, batch, batch)?;
         c.formula([count, bound, values], |[count, bound, x]| {

@@ -1,5 +1,7 @@
 //! Slices. A slice's size must be known at compile time, but its start need not be.
 
+use std::iter::repeat_n;
+
 use itertools::izip;
 use xlift_hlo::{DType, Dims, PadDim, Result, SliceDim, Type, Value, Values, bail, ensure};
 
@@ -144,7 +146,7 @@ impl Strided {
 
     fn keep(&mut self, sizes: &[usize]) {
         self.ranges.extend(sizes.iter().map(|&size| SliceDim::from(0..size)));
-        self.dims.extend_from_slice(sizes);
+        self.dims.extend(sizes);
     }
 
     fn index(&mut self, c: &Call<'_>, d: usize, index: Bound) -> Result<()> {
@@ -193,7 +195,7 @@ impl Strided {
     }
 
     fn corner(&self, c: &Call<'_>) -> Values {
-        let mut corner = Values::from_elem(c.scalar(DType::I64, 0), self.window.len());
+        let mut corner = Values::from_iter(repeat_n(c.scalar(DType::I64, 0), self.window.len()));
         self.starts.iter().for_each(|&(d, start)| corner[d] = start);
         corner
     }

@@ -42,8 +42,8 @@ pub(super) fn build(
         }),
     };
     let mut y = result.map_err(|error| product.blame(error))?;
-    y = spot.bias.iter().fold(y, |y, bias| body.op("AddV2", &[y, body.constant(bias.clone())]));
-    y = spot.activation.iter().fold(y, |y, activation| body.op(activation, &[y]));
+    y = spot.bias.as_ref().map_or(y, |bias| body.op("AddV2", &[y, body.constant(bias.clone())]));
+    y = spot.activation.as_ref().map_or(y, |activation| body.op(activation, &[y]));
 
     let mut stored = *stored
         .entry(weights.values)
@@ -95,7 +95,7 @@ impl Body {
         prepare: impl Fn(Typed) -> Result<Operand>,
     ) -> Result<Typed> {
         let ones = |shape: &Dims| self.constant(Tensor::from_fn(Type::new(F32, shape), |_| 1.0_f32));
-        let x = dot.stretch.iter().fold(x, |x, shape| self.op("Mul", &[x, ones(shape)]));
+        let x = dot.stretch.as_ref().map_or(x, |shape| self.op("Mul", &[x, ones(shape)]));
         // XlaDotV2 counts dimensions from the front, so leading ones of unknown number are flattened.
         let number = |n: i64| self.ints(&[1], [n]);
         let leading = dot.trailing.map(|trailing| {

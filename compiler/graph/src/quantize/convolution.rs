@@ -53,7 +53,9 @@ impl Body {
             },
             _ => None,
         };
-        x = padding.iter().fold(x, |x, &padding| self.op("PadV2", &[x, padding, self.cast(zero_point, x.1)]));
+        x = padding
+            .as_ref()
+            .map_or(x, |&padding| self.op("PadV2", &[x, padding, self.cast(zero_point, x.1)]));
         let groups = match spot.kind {
             Kind::Convolution { groups: Some(groups) } => self.ints(&[], [groups]),
             _ => {

@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 use crate::infer::infer;
 use crate::{DType, Def, Dims, Func, Node, Op, Origin, Region, Result, Tensor, Type, Value, ValueMap};
 
-pub type Values = SmallVec<[Value; 4]>;
+pub type Values = SmallVec<Value, 4>;
 
 /// Its methods take `&self`, so that calls nest: `b.add(b.mul(x, y)?, z)?`.
 #[derive(Default)]
@@ -48,7 +48,7 @@ impl Builder {
     pub fn push(&self, op: Op, operands: &[Value]) -> Result<Values> {
         let types = {
             let func = self.func();
-            let operands: SmallVec<[&Type; 4]> = operands.iter().map(|&operand| func.ty(operand)).collect();
+            let operands: SmallVec<&Type, 4> = operands.iter().map(|&operand| func.ty(operand)).collect();
             infer(&op, &operands).map_err(|error| error.at(&self.origin.borrow()))?
         };
         Ok(self.append(op, operands, types))

@@ -1,5 +1,6 @@
 //! Dots and convolutions, summed in the widest type of their kind.
 
+use std::iter::repeat_n;
 use std::num::Wrapping;
 use std::ops::{Add, Mul};
 
@@ -40,7 +41,7 @@ pub(super) fn convolve(x: &Tensor, kernel: &Tensor, dims: &ConvDims, ty: &Type) 
         let input = output / (outputs / dims.feature_groups) * inputs;
         (image * strides[0] + input * strides[1] + pixels[i % pixels.len()], output * terms[1].len())
     });
-    let mut permutation = Dims::from_elem(0, ty.rank());
+    let mut permutation = Dims::from_iter(repeat_n(0, ty.rank()));
     order(&dims.output).into_iter().enumerate().for_each(|(from, d)| permutation[d] = from);
     transpose(&result, &permutation)
 }

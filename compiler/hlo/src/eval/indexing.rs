@@ -1,14 +1,16 @@
 //! The ops that take indices at run time.
 
+use std::iter::repeat_n;
+
 use itertools::Itertools;
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
 use super::Evaluator;
 use super::movement::{Canvas, View, read};
 use crate::{Dims, Func, IndexingDims, Number, Result, Tensor, Type};
 
 /// Where a window begins along each dimension, before any clamping.
-type Starts = SmallVec<[i128; 4]>;
+type Starts = SmallVec<i128, 4>;
 
 pub(super) fn dynamic_slice(x: &Tensor, starts: &[&Tensor], ty: &Type) -> Tensor {
     read(x, &clamped(x.dims(), &scalars(starts), &ty.dims))
@@ -44,7 +46,7 @@ impl Evaluator<'_> {
     ) -> Result<Vec<Tensor>> {
         let n = operands.len() / 2;
         let (whole, indices, updates) = (operands[0].dims(), operands[n], &operands[n + 1..]);
-        let mut sizes = Dims::from_elem(1, whole.len());
+        let mut sizes = Dims::from_iter(repeat_n(1, whole.len()));
         for (d, &from) in dims.operand_window(whole.len()).into_iter().zip(&dims.window) {
             sizes[d] = updates[0].dims()[from];
         }
@@ -76,7 +78,7 @@ fn windows<'a>(
     let part_stride = index_view.strides.get(dims.index_vector).copied().unwrap_or(0);
     let (places, windows) = (index_view.without(&[dims.index_vector]).positions(), View::whole(windows_dims));
     places.into_iter().zip(windows.without(&dims.window).positions()).map(move |(place, start)| {
-        let mut starts: Starts = smallvec![0; rank];
+        let mut starts: Starts = SmallVec::from_iter(repeat_n(0, rank));
         for (part, &d) in dims.index_map.iter().enumerate() {
             starts[d] = integer(indices, place + part * part_stride);
         }

@@ -104,7 +104,7 @@ impl Evaluator<'_> {
                 Tensor::from_fn(ty.clone(), |i| i / stride % ty.dims[*dim])
             }
             Op::Map(op) => {
-                let dtypes: SmallVec<[DType; 3]> = operands.iter().map(|x| x.dtype()).collect();
+                let dtypes: SmallVec<DType, 3> = operands.iter().map(|x| x.dtype()).collect();
                 let mut bits = [0; 3];
                 Tensor::from_bits(types[0].clone(), |i| {
                     for (k, x) in operands.iter().enumerate() {

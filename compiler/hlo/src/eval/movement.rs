@@ -1,5 +1,7 @@
 //! The ops that only move elements. Each one copies between [`View`]s.
 
+use std::iter::repeat_n;
+
 use crate::{Bytes, Dims, PadDim, SliceDim, Tensor, Type, row_major_strides};
 
 /// A strided box of positions in a row-major tensor.
@@ -91,7 +93,8 @@ pub(super) fn read(x: &Tensor, view: &View) -> Tensor {
 }
 
 pub(super) fn broadcast(x: &Tensor, mapping: &[usize], ty: &Type) -> Tensor {
-    let mut view = View { start: 0, sizes: ty.dims.clone(), strides: Dims::from_elem(0, ty.rank()) };
+    let mut view =
+        View { start: 0, sizes: ty.dims.clone(), strides: Dims::from_iter(repeat_n(0, ty.rank())) };
     for ((&d, &size), stride) in mapping.iter().zip(x.dims()).zip(row_major_strides(x.dims())) {
         view.strides[d] = if size == 1 { 0 } else { stride };
     }

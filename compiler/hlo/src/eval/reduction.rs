@@ -13,7 +13,7 @@ pub(super) struct ScalarCaller<'a> {
     evaluator: &'a Evaluator<'a>,
     func: &'a Func,
     /// The operand types of each node, if all nodes are scalar ops or scalar constants.
-    dtypes: Option<Vec<SmallVec<[DType; 3]>>>,
+    dtypes: Option<Vec<SmallVec<DType, 3>>>,
     values: Vec<u128>,
     results: Vec<u128>,
 }

@@ -1,7 +1,5 @@
 //! Small cases worked out by hand.
 
-use smallvec::smallvec;
-
 use crate::*;
 
 fn tensor(b: &Builder, dtype: DType, dims: &[usize], values: &[f64]) -> Value {
@@ -50,12 +48,12 @@ fn negative_padding_cuts_after_interior_padding() {
 #[test]
 fn gathers_clamp_and_scatters_drop() {
     let dims = || {
-        let (window, collapsed, index_map) = (smallvec![1], smallvec![0], smallvec![0]);
+        let (window, collapsed, index_map) = ([1].into(), [0].into(), [0].into());
         Box::new(IndexingDims { window, collapsed, index_map, index_vector: 1, ..Default::default() })
     };
     let indices = |b: &Builder| tensor(b, DType::I32, &[3], &[1., 9., 1.]);
     check(&[3., 4., 5., 6., 3., 4.], |b| {
-        b.op(Op::Gather { dims: dims(), slice_sizes: smallvec![1, 2] }, &[counting(b, &[3, 2]), indices(b)])
+        b.op(Op::Gather { dims: dims(), slice_sizes: [1, 2].into() }, &[counting(b, &[3, 2]), indices(b)])
     });
     check(&[1., 2., 9., 12., 5., 6.], |b| {
         let (x, combiner) = (counting(b, &[3, 2]), b.combiner(Binary::Add, DType::F32)?);
@@ -69,7 +67,7 @@ fn dots_and_grouped_convolutions_sum_products() {
         b.dot(counting(b, &[2, 3]), counting(b, &[3, 2]), DotDims::contracting(1, 0))
     });
     check(&[2., 5., 8., 16., 32., 39.], |b| {
-        let layout = || ConvLayout { batch: 0, feature: 1, spatial: smallvec![2] };
+        let layout = || ConvLayout { batch: 0, feature: 1, spatial: [2].into() };
         let window = vec![WindowDim { size: 2, low: 1, ..WindowDim::UNIT }];
         let (input, kernel, output) = (layout(), layout(), layout());
         let dims = Box::new(ConvDims { input, kernel, output, window, feature_groups: 2, batch_groups: 1 });

@@ -3,8 +3,6 @@
 //! Every `info` result is 0. A routine that fails fills its results with NaN, which is what JAX itself
 //! does with any other `info`.
 
-use smallvec::smallvec;
-
 use crate::{
     Binary, Builder, DType, Dims, DotDims, Factorization, Result, Routine, Transposition, TriangularSolve,
     Type, Value, Values, bail, ensure,
@@ -57,20 +55,16 @@ impl Builder {
         let (lower, real) = (!is("uplo", b'U'), !self.dtype(a).is_complex());
         let info = self.full(&Type::new(DType::I32, &batch), 0)?;
         let eigenvalues = |w| -> Result<Values> {
-            Ok(if real { smallvec![self.real(w)?, self.imag(w)?] } else { smallvec![w] })
+            Ok(if real { [self.real(w)?, self.imag(w)?].into() } else { [w].into() })
         };
         let mut results = match (name, operands) {
             ("geqrf", _) => return self.factor(Qr, operands).map(Some),
             ("geqp3", _) => return self.factor(PivotedQr, operands).map(Some),
             ("orgqr" | "ungqr", _) => return self.factor(HouseholderProduct, operands).map(Some),
             ("ormqr" | "unmqr", &[_, scales, c]) => {
-                return Ok(Some(smallvec![self.apply_reflectors(
-                    a,
-                    scales,
-                    c,
-                    is("left", 1),
-                    is("transpose", 1)
-                )?]));
+                return Ok(Some(
+                    [self.apply_reflectors(a, scales, c, is("left", 1), is("transpose", 1))?].into(),
+                ));
             }
             ("trsm", &[_, b, ref alpha @ ..]) => {
                 let transpose = match attribute("trans_x").and_then(|code| u8::try_from(code).ok()) {
@@ -85,10 +79,10 @@ impl Builder {
                     transpose,
                 };
                 let b = alpha.iter().try_fold(b, |b, &alpha| self.mul(b, alpha))?;
-                return Ok(Some(smallvec![self.triangular_solve(a, b, options)?]));
+                return Ok(Some([self.triangular_solve(a, b, options)?].into()));
             }
             ("getrf", _) => self.factor(Lu, operands)?,
-            ("potrf", _) => smallvec![self.cholesky(a, lower)?],
+            ("potrf", _) => [self.cholesky(a, lower)?].into(),
             ("gtsv", _) => {
                 operands[..3].iter().copied().chain(self.factor(TridiagonalSolve, operands)?).collect()
             }

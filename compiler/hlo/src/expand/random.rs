@@ -39,10 +39,10 @@ impl Builder {
         let (key, low, wide) = (part(0)?, part(1)?, word == DType::U64);
 
         let (dims, dim, lanes) = match algorithm {
-            RngAlgorithm::ThreeFry if wide => (Dims::from_elem(ty.count(), 1), 0, 1),
+            RngAlgorithm::ThreeFry if wide => ([ty.count()].into(), 0, 1),
             RngAlgorithm::ThreeFry if ty.rank() > 0 => (ty.dims.clone(), dim_to_halve(&ty.dims), 2),
-            RngAlgorithm::ThreeFry => (Dims::from_elem(1, 1), 0, 2),
-            RngAlgorithm::Philox => (Dims::from_elem(ty.count(), 1), 0, if wide { 2 } else { 4 }),
+            RngAlgorithm::ThreeFry => ([1].into(), 0, 2),
+            RngAlgorithm::Philox => ([ty.count()].into(), 0, if wide { 2 } else { 4 }),
         };
         let mut blocks = dims.clone();
         blocks[dim] = dims[dim].div_ceil(lanes);

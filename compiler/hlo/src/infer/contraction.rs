@@ -1,5 +1,7 @@
 //! The result dimensions of dots and convolutions.
 
+use std::iter::repeat_n;
+
 use super::{check_dims, pick, windows};
 use crate::{ConvDims, ConvLayout, Dims, DotDims, Error, Result, Type, ensure};
 
@@ -64,7 +66,7 @@ pub(super) fn convolution(dims: &ConvDims, x: &Type, kernel: &Type) -> Result<Di
     let groups = feature_groups * batch_groups;
     ensure!(outputs.is_multiple_of(groups), "{outputs} output features do not divide into {groups} groups");
 
-    let mut result = Dims::from_elem(0, x.rank());
+    let mut result = Dims::from_iter(repeat_n(0, x.rank()));
     result[dims.output.batch] = batch / batch_groups;
     result[dims.output.feature] = outputs;
     for (&d, size) in

@@ -1,5 +1,7 @@
 //! The result types of the ops that take indices at run time.
 
+use std::iter::repeat_n;
+
 use super::{Types, check_combiner, check_dims, expect, one_per_dim, owned, pick, same_dims};
 use crate::{Dims, Func, IndexingDims, Result, Type, ensure};
 
@@ -30,7 +32,7 @@ pub(super) fn scatter(dims: &IndexingDims, combiner: &Func, operands: &[&Type]) 
     let (inputs, indices, updates) = (&operands[..n], operands[n], &operands[n + 1..]);
     same_dims(inputs[0], inputs)?;
     check_dims("update window dimensions", &dims.window, updates[0].rank())?;
-    let mut window = Dims::from_elem(1, inputs[0].rank());
+    let mut window = Dims::from_iter(repeat_n(1, inputs[0].rank()));
     for (d, &from) in dims.operand_window(inputs[0].rank()).into_iter().zip(&dims.window) {
         window[d] = updates[0].dims[from];
         ensure!(window[d] <= inputs[0].dims[d], "a window of {} does not fit in {}", updates[0], inputs[0]);

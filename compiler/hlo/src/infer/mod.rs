@@ -6,7 +6,7 @@ mod indexing;
 mod scalar;
 
 use itertools::Itertools;
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
 use crate::{DType, Dims, Func, Op, Result, Type, WindowDim, bail, ensure};
 
@@ -16,7 +16,7 @@ pub const MAX_NESTING: usize = 200;
 /// The largest stride, dilation or padding, which keeps index arithmetic far from overflow.
 const MAX_STEP: usize = 1 << 44;
 
-type Types = SmallVec<[Type; 1]>;
+type Types = SmallVec<Type, 1>;
 
 pub(crate) fn infer(op: &Op, operands: &[&Type]) -> Result<Types> {
     let checked = || {
@@ -38,9 +38,8 @@ fn infer_op(op: &Op, operands: &[&Type]) -> Result<Types> {
         }
         (Op::Map(op), [first, rest @ ..]) => {
             same_dims(first, rest)?;
-            first.with_dtype(
-                op.result_dtype(&operands.iter().map(|ty| ty.dtype).collect::<SmallVec<[_; 3]>>())?,
-            )
+            first
+                .with_dtype(op.result_dtype(&operands.iter().map(|ty| ty.dtype).collect::<SmallVec<_, 3>>())?)
         }
         (Op::Broadcast { dims, mapping }, [x]) => {
             one_per_dim("broadcast dimensions", mapping.len(), x)?;
@@ -150,7 +149,7 @@ fn infer_op(op: &Op, operands: &[&Type]) -> Result<Types> {
             let fits = x.dims.last().is_some_and(|&size| k <= size && size <= i32::MAX as usize);
             ensure!(fits, "cannot take {k} values from the last dimension of {x}");
             let values = x.with_dims(&[&x.dims[..x.rank() - 1], &[k]].concat());
-            return Ok(smallvec![values.clone(), values.with_dtype(DType::I32)]);
+            return Ok([values.clone(), values.with_dtype(DType::I32)].into());
         }
         (Op::While { cond, body }, _) => {
             let state = || operands.iter().copied();
@@ -184,7 +183,7 @@ fn infer_op(op: &Op, operands: &[&Type]) -> Result<Types> {
         (Op::DeviceId, []) => Type::scalar(DType::U32),
         _ => bail!("{} is the wrong number of operands", operands.len()),
     };
-    Ok(smallvec![ty])
+    Ok([ty].into())
 }
 
 fn reinterpret(x: &Type, dtype: DType) -> Result<Type> {

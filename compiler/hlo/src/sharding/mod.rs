@@ -150,7 +150,7 @@ impl Sharding {
         let rank = self.dims.len();
         ensure!(rank == ty.rank(), "the sharding {self} has {rank} dimensions, but {ty} has {}", ty.rank());
         let precedes = |major: &Axis, minor: &Axis| minor.before.is_multiple_of(major.before * major.size);
-        for (a, b) in axes().filter(|axis| axis.size > 1).tuple_combinations() {
+        for [a, b] in axes().filter(|axis| axis.size > 1).array_combinations() {
             let apart = a.index != b.index || precedes(a, b) || precedes(b, a);
             ensure!(apart, "the sharding {self} uses the axis {:?} twice", self.mesh.axes[a.index].0);
         }

@@ -134,7 +134,7 @@ impl<'a> Decoder<'a> {
         let _location = code.varint()?;
         let mut op = Operation { name: schema.name, ..Operation::default() };
         self.attributes(code, parts, schema, &mut op)?;
-        let types: smallvec::SmallVec<[usize; 4]> =
+        let types: smallvec::SmallVec<usize, 4> =
             if parts & has::RESULTS != 0 { code.list(Reader::index)? } else { Default::default() };
         if parts & has::OPERANDS != 0 {
             op.operands = code.list(|code| {

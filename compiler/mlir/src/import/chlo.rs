@@ -1,5 +1,7 @@
 //! CHLO's ops, other than its scan.
 
+use std::iter::repeat_n;
+
 use xlift_hlo::{Binary, Dims, Op, RaggedDims, Result, Scalar, Value, Values};
 
 use super::site::{Fields, Site};
@@ -43,7 +45,7 @@ fn broadcasting(site: &Site<'_, '_, '_>, name: &str) -> Result<Value> {
     let mapping = |x: Value| -> Dims {
         if b.rank(x) < rank && !given.is_empty() { given.clone() } else { (rank - b.rank(x)..rank).collect() }
     };
-    let mut dims = Dims::from_elem(1, rank);
+    let mut dims = Dims::from_iter(repeat_n(1, rank));
     for (size, d) in site.operands.iter().flat_map(|&x| b.dims(x).into_iter().zip(mapping(x))) {
         if let Some(whole @ 1) = dims.get_mut(d) {
             *whole = size;

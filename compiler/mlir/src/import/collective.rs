@@ -230,7 +230,7 @@ fn listed_groups(table: &Attribute<'_>) -> Option<Groups> {
 }
 
 fn with_row(b: &Builder, x: Value) -> Result<Value> {
-    b.reshape(x, &[Dims::from_elem(1, 1), b.dims(x)].concat())
+    b.reshape(x, &[Dims::from([1]), b.dims(x)].concat())
 }
 
 fn without_row(b: &Builder, x: Value) -> Result<Value> {

@@ -157,7 +157,7 @@ impl Sweep {
         let outputs = body.results().len() - carries.len();
         let blank = |ty: &Type| b.full(&ty.with_dims(&self.with_size(&ty.dims, self.length)), 0);
         let mut state = body.result_types().take(outputs).map(blank).collect::<Result<Values>>()?;
-        state.extend_from_slice(carries);
+        state.extend(carries);
         let changing = state.len();
         if self.length == 0 {
             return Ok(state);
@@ -191,7 +191,7 @@ impl Sweep {
     }
 
     fn with_size(&self, slice: &[usize], size: usize) -> Dims {
-        let mut dims = Dims::from_slice(slice);
+        let mut dims = Dims::from(slice);
         dims.insert(self.dim, size);
         dims
     }

@@ -1,5 +1,7 @@
 //! The ops whose shapes are operands. Each becomes its static counterpart.
 
+use std::iter::repeat_n;
+
 use xlift_hlo::{Binary, DType, Dims, Op, Result, Scalar, Type, Value, Values};
 
 use super::site::Site;
@@ -82,5 +84,5 @@ fn real_dynamic_slice(site: &Site<'_, '_, '_>) -> Result<Value> {
     };
     let start = |d| b.reshape(b.slice_dim(starts, 0, d..d + 1)?, &[]);
     let window = b.dynamic_slice(x, &(0..b.rank(x)).map(start).collect::<Result<Values>>()?, &extents)?;
-    b.op(tensor::slice(site, [Dims::from_elem(0, extents.len()), extents, strides])?, &[window])
+    b.op(tensor::slice(site, [Dims::from_iter(repeat_n(0, extents.len())), extents, strides])?, &[window])
 }

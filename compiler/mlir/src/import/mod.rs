@@ -122,7 +122,7 @@ fn token(b: &Builder) -> Value {
 }
 
 fn one(value: Value) -> Values {
-    Values::from_elem(value, 1)
+    [value].into()
 }
 
 fn types_of(b: &Builder, values: &[Value]) -> Vec<Type> {
@@ -244,7 +244,7 @@ impl<'p, 'a> Importer<'p, 'a> {
                 "an operand is defined outside the function"
             );
             ensure!(leaves.len() <= self.work, "the operands hold too many tensors");
-            leaves.extend_from_slice(bound);
+            leaves.extend(bound);
         }
         Ok(leaves)
     }
@@ -325,7 +325,7 @@ impl<'p, 'a> Importer<'p, 'a> {
         let mut results = self.block(&b, block, &args)?;
         closure.captured.iter().zip(hidden).for_each(|(id, leaves)| self.values[id.index()] = leaves);
         if carries {
-            results.extend_from_slice(&b.func().params()[args.len()..]);
+            results.extend(&b.func().params()[args.len()..]);
         }
         Ok(b.finish(&results))
     }
@@ -337,7 +337,7 @@ fn check_types<'t>(
     declared: impl Iterator<Item = &'t Ty>,
     values: &[Value],
 ) -> Result<()> {
-    let mut leaves = SmallVec::<[&Ty; 4]>::new();
+    let mut leaves = SmallVec::<&Ty, 4>::new();
     for ty in declared {
         ty.collect_leaves(&mut leaves);
         ensure!(leaves.len() <= values.len(), "there are {} {role}s, but more are declared", values.len());

@@ -180,10 +180,10 @@ fn index_select(site: &Site<'_, '_, '_>) -> Result<Value> {
     let added = index_rank - batch;
     let dims = IndexingDims {
         window: (batch..dim).chain(dim + added..slice_sizes.len() - 1 + added).collect(),
-        collapsed: Dims::from_elem(dim, 1),
+        collapsed: [dim].into(),
         operand_batch: (0..batch).collect(),
         indices_batch: (0..batch).collect(),
-        index_map: Dims::from_elem(dim, 1),
+        index_map: [dim].into(),
         index_vector: index_rank,
     };
     b.op(Op::Gather { dims: dims.into(), slice_sizes }, &[x, indices])

@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 
 use super::{Elements, Ty};
 
-pub type Integers = SmallVec<[i64; 4]>;
+pub type Integers = SmallVec<i64, 4>;
 
 /// No list of dimensions or devices is longer, so a splat never expands to more.
 const MAX_INTEGERS: usize = 1 << 16;
@@ -128,7 +128,7 @@ impl<'a> Attribute<'a> {
                 let mut values = Integers::new();
                 for item in items.iter() {
                     match item {
-                        Self::Ints(row) if values.len() < MAX_INTEGERS => values.extend_from_slice(row),
+                        Self::Ints(row) if values.len() < MAX_INTEGERS => values.extend(row),
                         _ => values.push(item.as_int()?),
                     }
                 }

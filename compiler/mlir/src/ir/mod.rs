@@ -30,7 +30,7 @@ impl ValueId {
     }
 }
 
-pub type ValueIds = SmallVec<[ValueId; 4]>;
+pub type ValueIds = SmallVec<ValueId, 4>;
 
 #[derive(Clone, Debug, Default)]
 pub struct Operation<'a> {

@@ -18,7 +18,7 @@ use xlift_hlo::{Error, Origin, Result};
 use self::cursor::Cursor;
 use crate::ir::{Attribute, Block, Document, MAX_NESTING, Operation, Ty, ValueId, ValueIds};
 
-type Types = SmallVec<[Ty; 4]>;
+type Types = SmallVec<Ty, 4>;
 
 /// The text of a file, less any byte-order mark.
 pub(crate) fn decode<'a>(name: &str, bytes: &'a [u8]) -> Result<&'a str> {
@@ -201,7 +201,7 @@ impl<'a> Parser<'a> {
     }
 
     /// `%a, %b:2 =`, if it is there.
-    fn result_names(&mut self) -> Result<SmallVec<[(&'a str, u32); 2]>> {
+    fn result_names(&mut self) -> Result<SmallVec<(&'a str, u32), 2>> {
         let mut names = SmallVec::new();
         while self.at.peek() == b'%' {
             let name = self.at.sigil_name(b'%')?;
@@ -309,7 +309,7 @@ impl<'a> Parser<'a> {
             for (name, ty) in params.iter().chain(&labelled) {
                 let value = p.document.new_value(ty.clone());
                 block.params.push(value);
-                p.define(name, ValueIds::from_elem(value, 1), start)?;
+                p.define(name, [value].into(), start)?;
             }
             while !p.at.eat("}") {
                 if p.at.peek() == b'^' {

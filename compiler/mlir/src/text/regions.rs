@@ -91,7 +91,7 @@ impl<'a> Parser<'a> {
             self.at.expect(")")?;
             self.at.eat(",");
         }
-        op.operands.extend_from_slice(&starts);
+        op.operands.extend(&starts);
         let applies = if self.at.eat_word("applies") { Some(self.at.word()?) } else { None };
         self.at.expect_word("across")?;
         self.items_of(op, "reduce")?;
@@ -102,7 +102,7 @@ impl<'a> Parser<'a> {
                 let [a, b, result] = [(); 3].map(|()| p.document.new_value(ty.clone()));
                 let place = Operation { line: op.line, column: op.column, ..Operation::default() };
                 block.params.extend([a, b]);
-                let (operands, results) = (block.params.clone(), ValueIds::from_elem(result, 1));
+                let (operands, results) = (block.params.clone(), smallvec::SmallVec::from([result]));
                 block.ops = vec![
                     Operation { name, operands, results: results.clone(), ..place.clone() },
                     Operation { name: "stablehlo.return", operands: results, ..place },
@@ -202,13 +202,13 @@ impl<'a> Parser<'a> {
         let data = written[0].clone();
         let mut types = match op.name.trim_start_matches("tf_executor.") {
             "fetch" | "yield" | "NextIteration.Sink" => return Ok(Types::new()),
-            "Switch" => Types::from_elem(data, 2),
+            "Switch" => [data.clone(), data].into(),
             "Merge" => {
                 let index = TyKind::of(&xlift_hlo::Type::scalar(xlift_hlo::DType::I32))?;
                 Types::from_iter([data, Ty::new(index)?])
             }
             "NextIteration.Source" => Types::from_iter([data, self.executor_type("token")?]),
-            _ => Types::from_elem(data, 1),
+            _ => [data].into(),
         };
         types.push(self.executor_type("control")?);
         Ok(types)

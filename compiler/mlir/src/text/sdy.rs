@@ -29,7 +29,7 @@ impl<'a> Parser<'a> {
         self.each("<", ">", |p| {
             if p.at.eat_word("device_ids") {
                 p.at.expect("=")?;
-                mesh.devices = p.list("[", "]", |p| p.at.integer())?;
+                mesh.devices = p.list("[", "]", |p| p.at.integer::<i64>())?;
             } else {
                 mesh.axes = p.list("[", "]", |p| {
                     let name = p.at.string()?;

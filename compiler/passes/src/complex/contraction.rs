@@ -1,6 +1,5 @@
 //! Complex dots and convolutions, as real ones.
 
-use smallvec::smallvec;
 use xlift_hlo::{Binary, Builder, Dims, DotDims, Op, Result, Type, Value, Values};
 
 /// A dot or a convolution, as one for each pair of parts.
@@ -23,7 +22,7 @@ pub(super) fn contract(b: &Builder, op: &Op, lhs: &[Value], rhs: &[Value], ty: &
         let sum = terms.into_iter().flatten().reduce(|first, second| b.binary(sign, first?, second?));
         sum.unwrap_or_else(|| b.full(&real, 0))
     };
-    let mut parts = smallvec![join(Binary::Sub, [product(0, 0), product(1, 1)])?];
+    let mut parts = [join(Binary::Sub, [product(0, 0), product(1, 1)])?].into();
     if ty.dtype.is_complex() {
         Values::push(&mut parts, join(Binary::Add, [product(0, 1), product(1, 0)])?);
     }

@@ -8,7 +8,6 @@ mod contraction;
 
 use contraction::contract;
 use rustc_hash::FxHashMap;
-use smallvec::smallvec;
 use xlift_hlo::{
     Binary, Builder, DType, Formula, Func, IndexingDims, Node, Op, Region, Result, Scalar, Tensor, Type,
     Unary, Value, ValueMap, Values, WindowDim,
@@ -205,14 +204,14 @@ impl<'a> Splitter<'a> {
         let real = ty.with_dtype(ty.dtype.real());
         let separately = |op: &Op| {
             let part = |k: usize| operands.iter().map(|parts| parts[k % parts.len()]).collect::<Values>();
-            Ok(smallvec![b.op(op.clone(), &part(0))?, b.op(op.clone(), &part(1))?])
+            Ok([b.op(op.clone(), &part(0))?, b.op(op.clone(), &part(1))?].into())
         };
         match &node.op {
             Op::Constant(tensor) => Ok([Unary::Real, Unary::Imag]
                 .map(|part| b.constant(constant_part(tensor, part, &real)))
                 .into_iter()
                 .collect()),
-            Op::Iota { dim, .. } => Ok(smallvec![b.iota(real.clone(), *dim)?, b.full(&real, 0)?]),
+            Op::Iota { dim, .. } => Ok([b.iota(real.clone(), *dim)?, b.full(&real, 0)?].into()),
             Op::Map(
                 Scalar::Select | Scalar::Unary(Unary::Neg) | Scalar::Binary(Binary::Add | Binary::Sub),
             ) => separately(&node.op),
@@ -272,7 +271,7 @@ fn pack(b: &Builder, parts: &[Value]) -> Result<Value> {
 /// The parts of the value of type `ty` that has the bytes of `x`.
 fn unpack(b: &Builder, x: Value, ty: &Type) -> Result<Values> {
     if !ty.dtype.is_complex() {
-        return Ok(smallvec![view(b, x, ty)?]);
+        return Ok([view(b, x, ty)?].into());
     }
     let pairs = pairs(b, x, ty)?;
     (0..2).map(|k| b.reshape(b.slice_dim(pairs, ty.rank(), k..k + 1)?, &ty.dims)).collect()
@@ -311,7 +310,7 @@ fn select_and_scatter(
     let reduce = Op::ReduceWindow { window: window.into(), combiner: choose };
     let chosen = b.push(reduce, &[x[0], x[1], positions, start[0], start[1], nowhere])?[2];
 
-    let (collapsed, index_map) = (smallvec![0], smallvec![0]);
+    let (collapsed, index_map) = ([0].into(), [0].into());
     let dims = Box::new(IndexingDims { collapsed, index_map, index_vector: ty.rank(), ..Default::default() });
     let flat = |part| b.broadcast_to(part, &[ty.count()]);
     let operands = [flat(start[0])?, flat(start[1])?, chosen, source[0], source[1]];

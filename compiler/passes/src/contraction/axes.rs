@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Axis {
     pub size: usize,
-    pub strides: SmallVec<[isize; 4]>,
+    pub strides: SmallVec<isize, 4>,
 }
 
 impl Axis {

@@ -2,6 +2,8 @@
 //!
 //! The copy sits behind a barrier, and a view of it that has the operand's own shape takes its place.
 
+use std::iter::repeat_n;
+
 use xlift_hlo::{Builder, DType, Dims, Func, MAX_RANK, NodeId, Op, Result, Value, Values};
 
 use super::layout::{Form, RHS};
@@ -20,7 +22,7 @@ pub(super) fn pack_fixed(func: &Func, fixed_operands: &[(NodeId, usize)], target
     let b = Builder::new();
     let params: Vec<_> = func.param_types().map(|ty| b.param(ty.clone())).collect();
     let results = b.rewrite(func, &params, |node, operands| {
-        let (id, mut operands) = (ids.next(), Values::from_slice(operands));
+        let (id, mut operands) = (ids.next(), Values::from(operands));
         if let Some(&(id, operand)) = fixed_operands.next_if(|(next, _)| Some(*next) == id)
             && let Some(planned) =
                 plan_on_right(Viewer { func, node: id, taken: &taken }, operand, &uses, target)
@@ -91,7 +93,7 @@ fn panels(b: &Builder, op: &Op, operand: usize, x: Value, stored: DType, planned
     }
 
     // Each dimension becomes two, of which the second lies within a panel's step.
-    let mut within = Dims::from_elem(1, shape.len());
+    let mut within = Dims::from_iter(repeat_n(1, shape.len()));
     within[column] = width.unwrap_or(shape[column]);
     let paired =
         depth.iter().rev().map(|&(_, d)| d).find(|&d| layout.pair.is_some() && shape[d].is_multiple_of(2));

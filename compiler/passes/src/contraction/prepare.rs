@@ -2,7 +2,6 @@
 //!
 //! The rewrites only move elements and regroup sums, and they depend on shapes alone.
 
-use smallvec::smallvec;
 use xlift_hlo::{Builder, Func, Node, Op, Result, Value};
 
 use super::deep::{depth, parts, split_if_deep};
@@ -60,7 +59,7 @@ pub fn prepare(func: &Func, fixed: &dyn Fn(Value) -> bool, target: &Target) -> R
             let operand = usize::from(fixed(node.operands[1]));
             fixed_operands.extend((first..b.func().nodes().len()).map(|id| (id, operand)));
         }
-        Ok(smallvec![result])
+        Ok([result].into())
     })?;
     let func = b.finish(&results);
     if fixed_operands.is_empty() {

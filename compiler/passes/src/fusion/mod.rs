@@ -154,7 +154,7 @@ fn claimed(func: &Func, claim: Claim, target: &Target) -> Single {
     let candidates = candidates.filter(|&rows| rows >= MIN_TILES).sorted_unstable().rev().dedup();
     let by_rows = candidates.filter_map(|rows| Some((rows, kernel.by_rows(rows, target)?))).collect_vec();
     let rows_of = |(k, input): (usize, &Input)| {
-        let bytes = Some(func.ty(input.value).bytes()).filter(|_| input.offset == 0);
+        let bytes = (input.offset == 0).then(|| func.ty(input.value).bytes());
         let is_aligned = |(rows, kernel): &&(usize, Kernel)| {
             kernel.row_bytes(k).is_some_and(|row| Some(row * rows) == bytes)
         };

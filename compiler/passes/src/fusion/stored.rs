@@ -40,7 +40,7 @@ pub(super) struct Stored {
     /// Stored for someone other than a loop nest.
     pub required: ValueMap<bool>,
     /// The tasks that read each stored value, in order.
-    pub reads: ValueMap<SmallVec<[Read; 2]>>,
+    pub reads: ValueMap<SmallVec<Read, 2>>,
     pub layouts: ValueMap<Option<Interleaved>>,
     /// The nodes that become tasks, in order.
     pub roots: Vec<NodeId>,
@@ -72,7 +72,7 @@ struct Place {
     is_dynamic: bool,
 }
 
-type Places = SmallVec<[Place; 1]>;
+type Places = SmallVec<Place, 1>;
 
 impl Stored {
     pub(super) fn new(func: &Func, claims: &[Option<Claim>]) -> Self {
@@ -125,7 +125,7 @@ impl Stored {
                         || !stored.inlines(func, node, &own, &costs)
                     {
                         places[node.results[0]] =
-                            std::mem::replace(&mut own, Places::from_buf([Place::root(func, id)]));
+                            std::mem::replace(&mut own, Places::from([Place::root(func, id)]));
                         stored.roots.push(id);
                         stored.is_nest[id] = true;
                     }

@@ -17,7 +17,7 @@ impl ExprId {
     }
 }
 
-pub type ExprIds = SmallVec<[ExprId; 4]>;
+pub type ExprIds = SmallVec<ExprId, 4>;
 
 /// A set of loop variables, with a bit for each.
 pub type VarSet = u128;
@@ -184,13 +184,13 @@ impl Exprs {
     }
 
     pub(super) fn apply(&mut self, op: Scalar, operands: &[ExprId]) -> ExprId {
-        let dtypes: SmallVec<[DType; 3]> = operands.iter().map(|&operand| self.dtype(operand)).collect();
+        let dtypes: SmallVec<DType, 3> = operands.iter().map(|&operand| self.dtype(operand)).collect();
         let dtype = op.result_dtype(&dtypes).expect("the HLO was verified");
         let bits =
             |&operand: &ExprId| if let Expr::Const(bits) = self[operand] { Some(bits.into()) } else { None };
         // Only integers fold here. A float op must give what it gives on a value that is not known.
         let exact = dtypes.iter().all(|dtype| !dtype.is_float());
-        match operands.iter().map(bits).collect::<Option<SmallVec<[u128; 3]>>>() {
+        match operands.iter().map(bits).collect::<Option<SmallVec<u128, 3>>>() {
             Some(bits) if exact => self.add(Expr::Const(op.apply(&dtypes, &bits) as u64), dtype),
             _ => self.add(Expr::Apply(op, operands.into()), dtype),
         }

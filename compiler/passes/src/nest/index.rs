@@ -2,14 +2,14 @@
 
 use std::ops::{Add, Mul};
 
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
 use super::ExprId;
 
 /// `constant + Σ coefficient × term`. Terms are sorted and distinct, and no coefficient is 0.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Index {
-    pub terms: SmallVec<[(ExprId, i64); 3]>,
+    pub terms: SmallVec<(ExprId, i64), 3>,
     pub constant: i64,
 }
 
@@ -48,7 +48,7 @@ impl From<i64> for Index {
 
 impl From<ExprId> for Index {
     fn from(term: ExprId) -> Self {
-        Self { terms: smallvec![(term, 1)], constant: 0 }
+        Self { terms: [(term, 1)].into(), constant: 0 }
     }
 }
 

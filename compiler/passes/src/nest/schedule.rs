@@ -24,7 +24,7 @@ const HORIZONTAL_CYCLES: f64 = 8.0;
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Schedule {
     /// At most one of the body's own loops, or else at most one loop of each reduction.
-    pub vectors: SmallVec<[Vector; 1]>,
+    pub vectors: SmallVec<Vector, 1>,
     /// The loops that are flattened into one, of which each call runs a range. A vector loop is alone in it.
     pub split: Range<usize>,
     /// How many steps of that flattened loop make one unit of work.
@@ -75,7 +75,7 @@ impl Nest {
     fn scheduled(body: Body, target: &Target) -> Self {
         let costs = Costs::new(&body, target);
         let outer = body.loops.iter().filter(|&&var| body.exprs.free(var) & body.ordered == 0);
-        let outer: SmallVec<[_; 1]> = costs.best(outer.copied(), 0.0).into_iter().collect();
+        let outer: SmallVec<_, 1> = costs.best(outer.copied(), 0.0).into_iter().collect();
         let inner = body.exprs.ids().filter_map(|id| match &body.exprs[id] {
             Expr::Reduce(r) => {
                 let ops = r.unordered.as_ref()?.nodes().len().div_ceil(2) as f64;
@@ -83,7 +83,7 @@ impl Nest {
             }
             _ => None,
         });
-        let inner: SmallVec<[_; 1]> = inner.unique_by(|&(var, _)| var).collect();
+        let inner: SmallVec<_, 1> = inner.unique_by(|&(var, _)| var).collect();
         let saving = |choice: &[(ExprId, f64)]| choice.iter().map(|(_, saving)| saving).sum::<f64>();
         let choice = if saving(&inner) > saving(&outer) { inner } else { outer };
         let scalar = costs.total();

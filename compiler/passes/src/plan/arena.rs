@@ -85,7 +85,7 @@ mod tests {
         let lifetime = |i: usize| Lifetime { bytes: 1 + i * 7919 % 1000, first: i, last: i + i * 31 % 5 };
         let buffers = (0..200).map(lifetime).collect_vec();
         let (offsets, total) = pack(&buffers);
-        for ((a, at), (b, other)) in buffers.iter().zip(&offsets).tuple_combinations() {
+        for [(a, at), (b, other)] in buffers.iter().zip(&offsets).array_combinations() {
             assert!(a.last < b.first || at + a.bytes <= *other || other + b.bytes <= *at);
         }
         assert!(total <= 8 * 1024, "{total}");

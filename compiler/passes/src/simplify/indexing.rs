@@ -1,5 +1,7 @@
 //! Rules for slices, updates and scatters.
 
+use std::iter::repeat_n;
+
 use itertools::{Itertools, izip};
 use xlift_hlo::{
     Binary, Builder, DType, Dims, Func, IndexingDims, Op, Result, SliceDim, Type, Value, Values,
@@ -41,7 +43,7 @@ fn scatter_once(
         return Ok(None);
     }
     let whole = s.b.dims(x);
-    let (mut starts, mut sizes) = (vec![0; whole.len()], Dims::from_elem(1, whole.len()));
+    let (mut starts, mut sizes) = (vec![0; whole.len()], Dims::from_iter(repeat_n(1, whole.len())));
     dims.index_map.iter().zip(index).for_each(|(&d, start)| starts[d] = start);
     dims.operand_window(whole.len()).iter().zip(s.b.dims(update)).for_each(|(&d, size)| sizes[d] = size);
     if !izip!(&starts, &sizes, whole).all(|(start, size, whole)| (0..=(whole - size) as i64).contains(start))

@@ -14,8 +14,7 @@ mod shapes;
 mod windows;
 
 use rustc_hash::FxHashMap;
-use smallvec::smallvec;
-use xlift_hlo::{Builder, Func, Op, Region, Result, Tensor, Type, Value, Values, evaluate_op};
+use xlift_hlo::{Builder, Dims, Func, Op, Region, Result, Tensor, Type, Value, Values, evaluate_op};
 
 use crate::dce::dce;
 use crate::scalar_region::is_scalar_region;
@@ -144,7 +143,7 @@ impl<'a> Simplifier<'a> {
     }
 
     fn push(&mut self, op: Op, operands: &[Value]) -> Result<Values> {
-        let key = (op, Values::from_slice(operands));
+        let key = (op, Values::from(operands));
         if let Some(known) = self.known.get(&key) {
             return Ok(known.clone());
         }
@@ -172,7 +171,7 @@ impl<'a> Simplifier<'a> {
         if self.b.rank(x) > 0 {
             Ok(x)
         } else {
-            self.op(Op::Broadcast { dims: dims.into(), mapping: smallvec![] }, &[x])
+            self.op(Op::Broadcast { dims: dims.into(), mapping: Dims::new() }, &[x])
         }
     }
 
@@ -235,7 +234,7 @@ impl<'a> Simplifier<'a> {
 }
 
 fn replace(value: Result<Value>) -> Result<Option<Values>> {
-    value.map(|value| Some(smallvec![value]))
+    value.map(|value| Some([value].into()))
 }
 
 /// Evaluates a node whose operands are small constants, and turns a constant of equal elements into a broadcast.

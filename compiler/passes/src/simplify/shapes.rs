@@ -1,7 +1,6 @@
 //! Rules for the ops that only move elements, and for empty tensors.
 
 use itertools::Itertools;
-use smallvec::smallvec;
 use xlift_hlo::{Dims, Op, PadDim, Result, SliceDim, Value, Values};
 
 use super::{Simplifier, replace};
@@ -165,7 +164,7 @@ pub(super) fn rejoined(s: &mut Simplifier, op: &Op, operands: &[Value]) -> Resul
         _ => None,
     };
     let Some(source) = source else { return Ok(None) };
-    Ok((s.result_types(op, operands)?[0] == s.b.ty(source)).then(|| smallvec![source]))
+    Ok((s.result_types(op, operands)?[0] == s.b.ty(source)).then(|| [source].into()))
 }
 
 pub(super) fn pads_and_joins(s: &mut Simplifier, op: &Op, operands: &[Value]) -> Result<Option<Values>> {

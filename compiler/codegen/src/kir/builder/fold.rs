@@ -31,7 +31,7 @@ impl Builder {
                 let function = self.so_far();
                 evaluate(op, elem, function.lane_bits(a, lane)?, function.lane_bits(b, lane)?)
             };
-            let bits = (0..lanes).map(lane).collect::<Option<smallvec::SmallVec<[u64; 8]>>>()?;
+            let bits = (0..lanes).map(lane).collect::<Option<smallvec::SmallVec<u64, 8>>>()?;
             return Some(self.splat(self.lane_constants(elem, &bits), ty.lanes()));
         }
         if let Some(constant) = self.as_int(b) {

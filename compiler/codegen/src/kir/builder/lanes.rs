@@ -60,7 +60,7 @@ impl Builder {
             return self.build(&picked);
         }
         let modulus = if a == b { lanes } else { 2 * lanes };
-        let pattern: SmallVec<[u64; 16]> = indices.iter().map(|index| (index % modulus) as u64).collect();
+        let pattern: SmallVec<u64, 16> = indices.iter().map(|index| (index % modulus) as u64).collect();
         if pattern.iter().copied().eq(0..lanes as u64) {
             return a;
         }
@@ -69,7 +69,7 @@ impl Builder {
 
     /// One lane for each pick of a vector and its lane. The vectors have one type.
     pub fn pick(&self, picks: &[(Value, usize)]) -> Value {
-        let sources: SmallVec<[Value; 4]> = picks.iter().map(|&(source, _)| source).unique().collect();
+        let sources: SmallVec<Value, 4> = picks.iter().map(|&(source, _)| source).unique().collect();
         let index = |&(source, lane): &(Value, usize)| {
             sources.iter().take_while(|&&other| other != source).count() * source.lanes() + lane
         };
@@ -77,7 +77,7 @@ impl Builder {
             return self
                 .shuffle_by(sources[0], sources[sources.len() - 1], picks.len(), |k| index(&picks[k]));
         }
-        let pattern: SmallVec<[u64; 16]> = picks.iter().map(|pick| index(pick) as u64).collect();
+        let pattern: SmallVec<u64, 16> = picks.iter().map(|pick| index(pick) as u64).collect();
         self.pure(Op::Shuffle(self.list(&pattern)), sources[0].ty().with_lanes(picks.len()), &sources)
     }
 
@@ -213,6 +213,6 @@ impl Builder {
         lanes: usize,
         index: impl Fn(usize) -> usize,
     ) -> Value {
-        self.shuffle(a, b, &(0..lanes).map(index).collect::<SmallVec<[usize; 16]>>())
+        self.shuffle(a, b, &(0..lanes).map(index).collect::<SmallVec<usize, 16>>())
     }
 }

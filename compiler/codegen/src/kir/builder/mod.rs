@@ -138,7 +138,7 @@ impl Builder {
 
     /// A vector with the given bits in each lane.
     pub fn lane_constants(&self, elem: Elem, bits: &[u64]) -> Value {
-        let bits: SmallVec<[u64; 16]> = bits.iter().map(|bits| bits & elem.ones()).collect();
+        let bits: SmallVec<u64, 16> = bits.iter().map(|bits| bits & elem.ones()).collect();
         let ty = elem.x(bits.len());
         if bits.iter().all(|&lane| lane == bits[0]) {
             return self.from_bits(ty, bits[0]);
@@ -263,14 +263,14 @@ impl State {
             args.iter().all(|&arg| is_open(&self.scopes, self.homes[arg.index()])),
             "an operand of {op:?} is used outside the region that made it"
         );
-        self.function.insts.push(Inst { op, ty, args: SmallVec::from_slice(args) });
+        self.function.insts.push(Inst { op, ty, args: SmallVec::from(args) });
         self.homes.push(Home { depth: depth as u32, serial: self.scopes[depth].serial });
         Value { id: self.homes.len() as u32 - 1, ty }
     }
 
     fn share(&mut self, op: Op, ty: Ty, args: &[Value], stays_in: fn(&Scope) -> bool) -> Value {
         let next = Value { id: self.homes.len() as u32, ty };
-        match self.shared.entry(Inst { op, ty, args: SmallVec::from_slice(args) }) {
+        match self.shared.entry(Inst { op, ty, args: SmallVec::from(args) }) {
             Entry::Occupied(known) if is_open(&self.scopes, self.homes[known.get().index()]) => {
                 return *known.get();
             }

@@ -6,7 +6,7 @@ use cranelift_codegen::control::ControlPlane;
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{self, AbiParam, Block, BlockArg, ExternalName, InstBuilder, LibCall, types};
-use cranelift_codegen::{Context, FinalizedMachReloc, FinalizedRelocTarget};
+use cranelift_codegen::{Context, MachReloc, RelocTarget};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 use xlift_hlo::{Error, Result, bail};
@@ -175,7 +175,7 @@ impl Translator<'_> {
         self.cursor.ins().jump(block, &args);
     }
 
-    fn arguments(&mut self, region: &Region, field: Field) -> SmallVec<[BlockArg; 8]> {
+    fn arguments(&mut self, region: &Region, field: Field) -> SmallVec<BlockArg, 8> {
         region.carried.iter().map(|carried| self.get(field(carried)).into()).collect()
     }
 
@@ -194,7 +194,7 @@ impl Translator<'_> {
         self.values[value.index()].unwrap_or_else(|| self.constant(value))
     }
 
-    fn all(&mut self, values: &[Value]) -> SmallVec<[ir::Value; 8]> {
+    fn all(&mut self, values: &[Value]) -> SmallVec<ir::Value, 8> {
         values.iter().map(|&value| self.get(value)).collect()
     }
 
@@ -245,13 +245,13 @@ fn signature(isa: &Isa, params: &[Value], result: Option<Ty>) -> ir::Signature {
     }
 }
 
-fn relocation(reloc: &FinalizedMachReloc, function: &ir::Function) -> Result<Reloc> {
+fn relocation(reloc: &MachReloc, function: &ir::Function) -> Result<Reloc> {
     let target = match &reloc.target {
-        FinalizedRelocTarget::ExternalName(ExternalName::User(name)) => {
+        RelocTarget::ExternalName(ExternalName::User(name)) => {
             let name = &function.params.user_named_funcs()[*name];
             (if name.namespace == FUNCTIONS { Referent::Func } else { Referent::Data })(name.index as usize)
         }
-        FinalizedRelocTarget::ExternalName(ExternalName::LibCall(call)) => Referent::Libm(match call {
+        RelocTarget::ExternalName(ExternalName::LibCall(call)) => Referent::Libm(match call {
             LibCall::CeilF32 => "ceilf",
             LibCall::CeilF64 => "ceil",
             LibCall::FloorF32 => "floorf",

@@ -112,14 +112,7 @@ impl Translator<'_> {
             Cond::ULt => (IntCC::UnsignedLessThan, FloatCC::LessThan),
             Cond::ULe => (IntCC::UnsignedLessThanOrEqual, FloatCC::LessThanOrEqual),
         };
-        if !elem.is_float() {
-            return self.cursor.ins().icmp(int, a, b);
-        }
-        // Without AVX, Cranelift would fold an unaligned load into `cmpps`, which faults. A cast hides the load.
-        let ty = self.cursor.func.dfg.value_type(a);
-        let [a, b] = [a, b]
-            .map(|x| if ty.is_vector() { self.cursor.ins().bitcast(ty, MemFlagsData::new(), x) } else { x });
-        self.cursor.ins().fcmp(float, a, b)
+        if elem.is_float() { self.cursor.ins().fcmp(float, a, b) } else { self.cursor.ins().icmp(int, a, b) }
     }
 
     fn unary(&mut self, op: UnaryOp, ty: Ty, a: ir::Value) -> ir::Value {

@@ -7,7 +7,7 @@ use super::{Legal, Parts};
 use crate::kir::{Elem, Value};
 use crate::lower::wide;
 
-type Pattern = SmallVec<[usize; 8]>;
+type Pattern = SmallVec<usize, 8>;
 
 impl Legal<'_> {
     pub(super) fn extract(self, x: Value, lane: usize) -> Value {
@@ -42,7 +42,7 @@ impl Legal<'_> {
         let lanes = self.part(sources[0].ty().with_lanes(indices.len())).lanes();
         let part = |indices: &[u64]| {
             let picks = indices.iter().map(|&index| (sources[index as usize / had], index as usize % had));
-            let picks: SmallVec<[_; 8]> = picks.collect();
+            let picks: SmallVec<_, 8> = picks.collect();
             if sources[0].elem().is_narrow() { self.pick_narrow(&picks) } else { self.pick(&picks) }
         };
         indices.chunks(lanes).map(part).collect()
@@ -61,18 +61,16 @@ impl Legal<'_> {
         let in_half =
             |&(source, lane): &(Value, usize)| (b.slice(source, lane / half * half, half), lane % half);
         let halves =
-            picks.chunks(half).map(
-                |picks| match picks.iter().map(in_half).collect::<SmallVec<[_; 4]>>()[..] {
-                    [first, second, third, fourth] => {
-                        let doubled = |p: (Value, usize), q: (Value, usize)| match p.0 == q.0 {
-                            true => [p, q],
-                            false => [0, 2].map(|lane| (self.pick(&[p, p, q, q]), lane)),
-                        };
-                        self.pick(&[doubled(first, second), doubled(third, fourth)].concat())
-                    }
-                    ref pair => self.pick(pair),
-                },
-            );
+            picks.chunks(half).map(|picks| match picks.iter().map(in_half).collect::<SmallVec<_, 4>>()[..] {
+                [first, second, third, fourth] => {
+                    let doubled = |p: (Value, usize), q: (Value, usize)| match p.0 == q.0 {
+                        true => [p, q],
+                        false => [0, 2].map(|lane| (self.pick(&[p, p, q, q]), lane)),
+                    };
+                    self.pick(&[doubled(first, second), doubled(third, fourth)].concat())
+                }
+                ref pair => self.pick(pair),
+            });
         halves.reduce(|low, high| b.concat(low, high)).expect("a vector has lanes")
     }
 

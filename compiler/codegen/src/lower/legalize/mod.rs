@@ -10,8 +10,9 @@ mod memory;
 mod narrow;
 
 use std::cell::{Cell, RefCell};
+use std::iter::repeat_n;
 
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
 use super::dump;
 use super::prune::prune;
@@ -54,14 +55,14 @@ fn rebuild(function: &Function, abilities: Abilities) -> Function {
             next: Cell::new(0),
             parts: RefCell::new(vec![Parts::new(); function.insts.len()]),
         };
-        function.params.iter().zip(params).for_each(|(&old, &new)| rebuild.set(old, smallvec![new]));
+        function.params.iter().zip(params).for_each(|(&old, &new)| rebuild.set(old, [new].into()));
         rebuild.until_marker();
     });
     Function { stack_bytes: function.stack_bytes, ..legal }
 }
 
 /// The registers that hold one value, from its first lanes to its last.
-type Parts = SmallVec<[Value; 4]>;
+type Parts = SmallVec<Value, 4>;
 
 /// Builds legal instructions.
 #[derive(Clone, Copy)]
@@ -82,7 +83,7 @@ impl Legal<'_> {
 
     /// Computes a vector one lane at a time.
     fn each_lane(self, lanes: usize, lane: impl FnMut(usize) -> Value) -> Value {
-        self.build(&(0..lanes).map(lane).collect::<SmallVec<[Value; 8]>>())
+        self.build(&(0..lanes).map(lane).collect::<SmallVec<Value, 8>>())
     }
 
     /// The same lanes, in vectors of another length.
@@ -148,7 +149,7 @@ impl Rebuild<'_> {
         let results = match *control {
             Control::For { index, lo, hi, step } => {
                 b.for_(self.one(lo), self.one(hi), step as usize, &all(|c| c.first), |new_index, params| {
-                    self.set(index, smallvec![new_index]);
+                    self.set(index, [new_index].into());
                     bind(|c| c.param, params);
                     body(|c| c.second)
                 })
@@ -177,9 +178,9 @@ impl Rebuild<'_> {
         let (legal, b) = (self.legal, self.legal.b);
         let inst = self.source.inst(value);
         let (ty, count) = (inst.ty, legal.count(inst.ty));
-        let args: SmallVec<[Parts; 3]> = inst.args.iter().map(|&arg| self.get(arg)).collect();
+        let args: SmallVec<Parts, 3> = inst.args.iter().map(|&arg| self.get(arg)).collect();
         let each = |part: &dyn Fn(usize) -> Value| (0..count).map(part).collect();
-        let scalars = || args.iter().map(|arg| arg[0]).collect::<SmallVec<[Value; 8]>>();
+        let scalars = || args.iter().map(|arg| arg[0]).collect::<SmallVec<Value, 8>>();
         match inst.op {
             Op::Unary(op) => each(&|i| legal.unary(op, args[0][i])),
             Op::Binary(op) => each(&|i| legal.binary(op, args[0][i], args[1][i])),
@@ -192,15 +193,15 @@ impl Rebuild<'_> {
             Op::Select => each(&|i| b.select(args[0][i], args[1][i], args[2][i])),
             Op::Bitcast => each(&|i| b.bitcast(args[0][i], ty.elem)),
             Op::Convert { signed } => legal.convert(signed, &args[0], ty),
-            Op::Splat => smallvec![b.splat(args[0][0], legal.part(ty).lanes()); count],
-            Op::Extract(lane) => smallvec![legal.lane_of(&args[0], lane.into())],
+            Op::Splat => Parts::from_iter(repeat_n(b.splat(args[0][0], legal.part(ty).lanes()), count)),
+            Op::Extract(lane) => [legal.lane_of(&args[0], lane.into())].into(),
             Op::Build => scalars().chunks(legal.part(ty).lanes()).map(|lanes| legal.build(lanes)).collect(),
             Op::Shuffle(list) => {
                 let sources: Vec<Value> = args.iter().flatten().copied().collect();
                 legal.shuffle(&sources, self.source.list(list))
             }
             Op::Permute => args[1].iter().map(|&indices| legal.permute(&args[0], indices)).collect(),
-            Op::MaskBits => smallvec![legal.mask_bits(&args[0])],
+            Op::MaskBits => [legal.mask_bits(&args[0])].into(),
             // The builder has shared and hoisted what it may. Memory can be invariant for only part of a function.
             Op::Load(mem, offset) => legal.load(Mem { invariant: false, ..mem }, b.add(args[0][0], offset)),
             Op::Gather(mem) => legal.gather(Mem { invariant: false, ..mem }, args[0][0], &args[1]),
@@ -212,11 +213,11 @@ impl Rebuild<'_> {
                 b.ret(scalars().first().copied());
                 Parts::new()
             }
-            Op::Stack(_) | Op::Address(_) => smallvec![b.pure(inst.op, ty, &[])],
+            Op::Stack(_) | Op::Address(_) => [b.pure(inst.op, ty, &[])].into(),
             Op::Prefetch(_) | Op::Call(_) | Op::CallIndirect { .. } => {
-                smallvec![b.effect(inst.op, ty, &scalars())]
+                [b.effect(inst.op, ty, &scalars())].into()
             }
-            Op::Const(bits) => smallvec![b.from_bits(legal.part(ty), bits); count],
+            Op::Const(bits) => Parts::from_iter(repeat_n(b.from_bits(legal.part(ty), bits), count)),
             Op::Lanes(list) => {
                 let parts = self.source.list(list).chunks(legal.part(ty).lanes());
                 parts.map(|lanes| b.lane_constants(ty.elem, lanes)).collect()
@@ -233,7 +234,7 @@ impl Rebuild<'_> {
             debug_assert!(self.source.op(value).is_constant(), "{value:?} is used before it is made");
             self.set(value, self.instruction(value));
         }
-        Parts::from_slice(&self.parts.borrow()[value.index()])
+        self.parts.borrow()[value.index()].clone()
     }
 
     fn one(&self, value: Value) -> Value {

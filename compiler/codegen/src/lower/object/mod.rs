@@ -84,7 +84,7 @@ impl Object {
         self.contents.iter().filter_map(|&item| Some((item, self.compiled.import(item)?)))
     }
 
-    fn os_abi(&self) -> u8 {
+    fn os_abi(&self) -> object::elf::OsAbi {
         if self.resolvers.is_empty() { object::elf::ELFOSABI_NONE } else { object::elf::ELFOSABI_GNU }
     }
 }

@@ -17,7 +17,7 @@ impl Object {
     pub fn relocatable(&self) -> Result<Vec<u8>> {
         let architecture = if self.cpu.is_x86() { Architecture::X86_64 } else { Architecture::Aarch64 };
         let mut file = write::Object::new(BinaryFormat::Elf, architecture, Endianness::Little);
-        file.flags = FileFlags::Elf { os_abi: self.os_abi(), abi_version: 0, e_flags: 0 };
+        file.flags = FileFlags::Elf { os_abi: self.os_abi(), abi_version: 0, e_flags: Default::default() };
         let [text, data] =
             [StandardSection::Text, StandardSection::ReadOnlyData].map(|kind| file.section_id(kind));
         // Without this note, linkers make the stack executable.
@@ -29,7 +29,7 @@ impl Object {
                 self.exports.iter().find(|&&(_, entry)| entry == item).map(|(name, _)| name.as_str());
             let (global, code) = (export.or(self.compiled.import(item)), self.compiled.code(item));
             let local = || code.map_or_else(|| format!("data.{number}"), |code| code.name.replace(' ', "."));
-            let st_info = elf::STB_LOCAL << 4 | elf::STT_GNU_IFUNC;
+            let st_info = elf::STB_LOCAL | elf::STT_GNU_IFUNC;
             let symbol = file.add_symbol(Symbol {
                 name: global.map_or_else(local, String::from).into(),
                 value: 0,
@@ -39,7 +39,7 @@ impl Object {
                 weak: false,
                 section: SymbolSection::Undefined,
                 flags: if self.resolvers.contains(&item) {
-                    SymbolFlags::Elf { st_info, st_other: 0 }
+                    SymbolFlags::Elf { st_info, st_other: elf::STV_DEFAULT.into() }
                 } else {
                     SymbolFlags::None
                 },
@@ -69,7 +69,7 @@ impl Object {
     }
 }
 
-fn elf_type(kind: RelocKind) -> Result<u32> {
+fn elf_type(kind: RelocKind) -> Result<elf::RelocationType> {
     Ok(match kind {
         RelocKind::X86PCRel4 | RelocKind::X86CallPCRel4 => elf::R_X86_64_PC32,
         RelocKind::X86GOTPCRel4 => elf::R_X86_64_GOTPCREL,

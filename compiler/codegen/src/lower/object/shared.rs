@@ -1,5 +1,7 @@
 //! A `.so` file: the linked image, after the tables that the loader reads. Addresses equal file offsets.
 
+use std::ops::Range;
+
 use object::elf;
 use object::write::elf::{FileHeader, ProgramHeader, Rel, SectionHeader, Sym, Writer};
 use xlift_hlo::Result;
@@ -7,9 +9,9 @@ use xlift_hlo::Result;
 use super::{Object, malformed};
 use crate::lower::link::Layout;
 
-const RELA_BYTES: usize = 24;
-const SYMBOL_BYTES: usize = 24;
-const DYNAMIC_BYTES: usize = 16;
+const RELA_BYTES: u64 = 24;
+const SYMBOL_BYTES: u64 = 24;
+const DYNAMIC_BYTES: u64 = 16;
 
 impl Object {
     /// The bytes of a `.so` file.
@@ -18,7 +20,7 @@ impl Object {
             true => (elf::EM_X86_64, 1 << 12, [elf::R_X86_64_GLOB_DAT, elf::R_X86_64_RELATIVE]),
             false => (elf::EM_AARCH64, 1 << 16, [elf::R_AARCH64_GLOB_DAT, elf::R_AARCH64_RELATIVE]),
         };
-        let layout = Layout::new(&self.compiled, &self.contents, page);
+        let layout = Layout::new(&self.compiled, &self.contents, page as usize);
         let exports = self.exports.iter().map(|(name, entry)| (*entry, name.as_str()));
         let symbols: Vec<_> = self.imports().chain(exports).collect();
         let symbol_count = symbols.len() as u32 + 1;
@@ -31,7 +33,7 @@ impl Object {
         file.reserve_hash_section_index();
         let symbol_section = file.reserve_dynsym_section_index();
         file.reserve_dynstr_section_index();
-        let [rela_name, text_name, data_name, table_name] =
+        let section_names =
             [".rela.dyn", ".text", ".rodata", ".got"].map(|name| file.add_section_name(name.as_bytes()));
         let [_, text_section, _, _] = [(); 4].map(|()| file.reserve_section_index());
         file.reserve_dynamic_section_index();
@@ -44,30 +46,38 @@ impl Object {
         let needed = self.imports().next().map(|_| file.add_dynamic_string(b"libm.so.6"));
 
         let hash = file.reserve_hash(1, symbol_count);
-        let (symbol_table, strings) = (file.reserve_dynsym(), file.reserve_dynstr());
+        let (symbol_table, strings) = (file.reserve_dynsym(), file.reserve_dynstr().map_err(malformed)?);
         let rela = file.reserve_relocations(layout.table.len(), true);
-        let image = file.reserve(layout.len(), page);
-        let (data, table) = (image + layout.data_start, image + layout.table_start);
+        let image = file.reserve(layout.len() as u64, page);
+        let address = |offset: usize| image + offset as u64;
+        let (data, table) = (address(layout.data_start), address(layout.table_start));
+        let rela_bytes = layout.table.len() as u64 * RELA_BYTES;
         let entries = [
             (elf::DT_HASH, hash),
             (elf::DT_SYMTAB, symbol_table),
             (elf::DT_SYMENT, SYMBOL_BYTES),
             (elf::DT_STRTAB, strings),
-            (elf::DT_STRSZ, file.dynstr_len()),
+            (elf::DT_STRSZ, file.dynstr_len().into()),
             (elf::DT_RELA, rela),
-            (elf::DT_RELASZ, layout.table.len() * RELA_BYTES),
+            (elf::DT_RELASZ, rela_bytes),
             (elf::DT_RELAENT, RELA_BYTES),
             (elf::DT_NULL, 0),
         ];
         let entry_count = entries.len() + usize::from(needed.is_some());
         let dynamic = file.reserve_dynamic(entry_count);
-        let end = dynamic + entry_count * DYNAMIC_BYTES;
-        file.reserve_shstrtab();
+        let end = dynamic + entry_count as u64 * DYNAMIC_BYTES;
+        file.reserve_shstrtab().map_err(malformed)?;
         file.reserve_section_headers();
 
         let (os_abi, e_type) = (self.os_abi(), elf::ET_DYN);
-        let header =
-            FileHeader { os_abi, abi_version: 0, e_type, e_machine: machine, e_entry: 0, e_flags: 0 };
+        let header = FileHeader {
+            os_abi,
+            abi_version: 0,
+            e_type,
+            e_machine: machine,
+            e_entry: 0,
+            e_flags: Default::default(),
+        };
         file.write_file_header(&header).map_err(malformed)?;
         file.write_align_program_headers();
         let writable = elf::PF_R | elf::PF_W;
@@ -81,21 +91,23 @@ impl Object {
         file.write_null_dynamic_symbol();
         for (&(item, _), &name) in symbols.iter().zip(&names) {
             file.write_dynamic_symbol(&Sym {
-                name: Some(name),
-                section: layout.offset(item).map(|_| text_section),
-                st_info: elf::STB_GLOBAL << 4 | elf::STT_FUNC,
-                st_other: elf::STV_DEFAULT,
+                st_name: file.dynamic_string_offset(Some(name)),
+                section: layout.offset(item).map(|_| text_section.0),
+                st_info: elf::STB_GLOBAL | elf::STT_FUNC,
+                st_other: elf::STV_DEFAULT.into(),
                 st_shndx: elf::SHN_UNDEF,
-                st_value: layout.offset(item).map_or(0, |offset| image + offset) as u64,
+                st_value: layout.offset(item).map_or(0, address),
                 st_size: self.compiled.bytes(item).map_or(0, <[u8]>::len) as u64,
             });
         }
         file.write_dynstr();
         file.write_align_relocation();
-        for (place, item) in (table as u64..).step_by(8).zip(&layout.table) {
+        for (place, item) in (table..).step_by(8).zip(&layout.table) {
             let (symbol, r_type, addend) = match layout.offset(*item) {
-                Some(offset) if self.resolvers.contains(item) => (0, elf::R_X86_64_IRELATIVE, image + offset),
-                Some(offset) => (0, address_kind, image + offset),
+                Some(offset) if self.resolvers.contains(item) => {
+                    (0, elf::R_X86_64_IRELATIVE, address(offset))
+                }
+                Some(offset) => (0, address_kind, address(offset)),
                 None => (1 + symbols.iter().take_while(|(import, _)| import != item).count(), import_kind, 0),
             };
             file.write_relocation(
@@ -108,35 +120,38 @@ impl Object {
             .into_iter()
             .try_for_each(|name| file.write_dynamic_string(elf::DT_NEEDED, name))
             .map_err(malformed)?;
-        entries
-            .into_iter()
-            .try_for_each(|(tag, value)| file.write_dynamic(tag, value as u64))
-            .map_err(malformed)?;
+        entries.into_iter().try_for_each(|(tag, value)| file.write_dynamic(tag, value)).map_err(malformed)?;
         file.write_shstrtab();
 
+        let [rela_name, text_name, data_name, table_name] =
+            section_names.map(|name| file.section_name_offset(Some(name)));
         file.write_null_section_header();
-        file.write_hash_section_header(hash as u64);
-        file.write_dynsym_section_header(symbol_table as u64, 1);
-        file.write_dynstr_section_header(strings as u64);
+        file.write_hash_section_header(hash);
+        file.write_dynsym_section_header(symbol_table, 1);
+        file.write_dynstr_section_header(strings);
         file.write_section_header(&SectionHeader {
             sh_type: elf::SHT_RELA,
             sh_link: symbol_section.0,
-            sh_entsize: RELA_BYTES as u64,
-            ..section(rela_name, 0, rela..rela + layout.table.len() * RELA_BYTES)
+            sh_entsize: RELA_BYTES,
+            ..section(rela_name, Default::default(), rela..rela + rela_bytes)
         });
         file.write_section_header(&section(text_name, elf::SHF_EXECINSTR, image..data));
-        file.write_section_header(&section(data_name, 0, data..table));
+        file.write_section_header(&section(data_name, Default::default(), data..table));
         file.write_section_header(&section(table_name, elf::SHF_WRITE, table..dynamic));
-        file.write_dynamic_section_header(dynamic as u64);
+        file.write_dynamic_section_header(dynamic);
         file.write_shstrtab_section_header();
-        layout.write(&self.compiled, &mut bytes[image..])?;
+        layout.write(&self.compiled, &mut bytes[image as usize..])?;
         Ok(bytes)
     }
 }
 
-fn segment(p_type: u32, p_flags: u32, range: std::ops::Range<usize>, align: usize) -> ProgramHeader {
-    let (start, size) = (range.start as u64, range.len() as u64);
-    let p_align = align as u64;
+fn segment(
+    p_type: elf::ProgramType,
+    p_flags: elf::ProgramFlags,
+    range: Range<u64>,
+    p_align: u64,
+) -> ProgramHeader {
+    let (start, size) = (range.start, range.end - range.start);
     ProgramHeader {
         p_type,
         p_flags,
@@ -149,14 +164,14 @@ fn segment(p_type: u32, p_flags: u32, range: std::ops::Range<usize>, align: usiz
     }
 }
 
-fn section(name: object::write::StringId, flags: u32, range: std::ops::Range<usize>) -> SectionHeader {
+fn section(sh_name: u32, flags: elf::SectionFlags, range: Range<u64>) -> SectionHeader {
     SectionHeader {
-        name: Some(name),
+        sh_name,
         sh_type: elf::SHT_PROGBITS,
-        sh_flags: (elf::SHF_ALLOC | flags).into(),
-        sh_addr: range.start as u64,
-        sh_offset: range.start as u64,
-        sh_size: range.len() as u64,
+        sh_flags: elf::SHF_ALLOC | flags,
+        sh_addr: range.start,
+        sh_offset: range.start,
+        sh_size: range.end - range.start,
         sh_link: 0,
         sh_info: 0,
         sh_addralign: 8,

@@ -1,5 +1,7 @@
 //! The ops whose addresses come from data. Every such address is clamped or guarded here.
 
+use std::iter::repeat_n;
+
 use itertools::izip;
 use xlift_hlo::{Binary, Func, IndexingDims, Node, Number, Scalar, Value};
 
@@ -102,7 +104,7 @@ impl Lowering<'_> {
         at: &[Index],
     ) -> (Coordinates, ExprIds) {
         let rank = self.func.dims(x).len();
-        let mut coordinates = Coordinates::from_elem(Index::default(), rank);
+        let mut coordinates = Coordinates::from_iter(repeat_n(Index::default(), rank));
         for (d, &from) in dims.operand_window(rank).into_iter().zip(&dims.window) {
             coordinates[d] = at[from].clone();
         }

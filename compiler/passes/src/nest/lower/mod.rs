@@ -58,7 +58,7 @@ pub fn copy(dtype: DType, count: usize) -> Body {
 /// Until the inputs are counted, a load names output `k` as `OUTPUTS + k`.
 pub(super) const OUTPUTS: usize = usize::MAX / 2;
 
-type Coordinates = SmallVec<[Index; 4]>;
+type Coordinates = SmallVec<Index, 4>;
 
 /// One element of a tensor, named in two ways. A reshape keeps `linear`, so a load through one needs no division.
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
@@ -109,7 +109,7 @@ impl<'a> Lowering<'a> {
 
     /// A variable for each dimension longer than 1, and the coordinates that they make.
     fn new_loops(&mut self, dims: &[usize]) -> (ExprIds, Coordinates) {
-        let vars: SmallVec<[_; 4]> =
+        let vars: SmallVec<_, 4> =
             dims.iter().map(|&size| (size > 1).then(|| self.exprs.var(size))).collect();
         let coordinates = vars.iter().map(|var| var.map_or_else(Index::default, Index::from)).collect();
         (vars.into_iter().flatten().collect(), coordinates)

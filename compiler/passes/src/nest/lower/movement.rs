@@ -1,5 +1,7 @@
 //! The ops that only move elements, as maps from a result's position to an operand's.
 
+use std::iter::repeat_n;
+
 use xlift_hlo::{Node, Op, PadDim, Value};
 
 use super::{Coordinates, Lowering, Position};
@@ -42,7 +44,7 @@ impl Lowering<'_> {
 
     /// The same element under other dimensions. Only the runs of dimensions that differ are divided up again.
     pub(super) fn reshape(&mut self, at: &Position, from: &[usize], to: &[usize]) -> Position {
-        let mut coordinates = Coordinates::from_elem(Index::default(), to.len());
+        let mut coordinates = Coordinates::from_iter(repeat_n(Index::default(), to.len()));
         let (mut i, mut j) = (0, 0);
         while i < from.len() && j < to.len() {
             let (first_from, first_to) = (i, j);

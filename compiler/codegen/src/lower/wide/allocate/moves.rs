@@ -49,7 +49,7 @@ impl Allocator<'_> {
     /// Brings about `target`, in which each carried value gets what its pair names. Carried values that
     /// have no register there go to their slots. The current state is left as it was.
     pub(super) fn conform(&mut self, target: &State, flows: impl Iterator<Item = (Var, Var)>) {
-        let mut moves = SmallVec::<[Move; 16]>::new();
+        let mut moves = SmallVec::<Move, 16>::new();
         let mut others = target.taken;
         for (carried, source) in flows {
             let meeting = self.places[carried.index()].meeting;

@@ -135,12 +135,12 @@ impl Allocator<'_> {
         for (class, pressure) in [GENERAL, VECTOR].into_iter().zip(self.liveness.regions[id].pressure) {
             let size = class.count_ones() as i32;
             let carried = self.function.regions[id].carried.iter();
-            let carried: SmallVec<[_; 16]> = carried
+            let carried: SmallVec<_, 16> = carried
                 .filter(|carried| self.class(carried.param) == class)
                 .take(if pressure > size { size - ELBOW_ROOM } else { size } as usize)
                 .collect();
             let mut room = (size - pressure.max(carried.len() as i32)).max(0) as usize;
-            let mut outer: SmallVec<[&Wanted; 16]> =
+            let mut outer: SmallVec<&Wanted, 16> =
                 wanted.iter().filter(|it| self.class(it.var) == class).collect();
             if outer.iter().skip(room).any(|left_out| left_out.needs_register) {
                 room = room.saturating_sub(1);
@@ -150,7 +150,7 @@ impl Allocator<'_> {
                 self.reg(wanted.var).into_iter().for_each(|reg| top.put(reg, wanted.var));
             }
             // What only passes through may stay where it is, as long as there is room.
-            let mut passing: SmallVec<[_; 16]> = (self.state.entries())
+            let mut passing: SmallVec<_, 16> = (self.state.entries())
                 .filter(|&(reg, var)| (class & !top.taken) >> reg & 1 == 1 && !self.is_dead(var))
                 .filter(|&(_, var)| self.function.vars[var.index()].known.is_none())
                 .collect();

@@ -39,7 +39,7 @@ fn find(ty: Ty, indices: impl Iterator<Item = usize>) -> Option<Shuffle> {
     // The pattern in 32-bit words, where those of the second source start at 8.
     let (lanes, size) = (ty.lanes(), ty.elem.bytes() / 4);
     let first_word = |index: usize| index / lanes * 8 + index % lanes * size;
-    let words: SmallVec<[usize; 8]> =
+    let words: SmallVec<usize, 8> =
         indices.flat_map(|index| (0..size).map(move |i| first_word(index) + i)).collect();
     let (count, bytes) = (words.len(), 4 * words.len());
     let word = |i: usize| words[i % count];
