@@ -1,18 +1,38 @@
 //! The inverse trigonometric and the hyperbolic functions, in forms that do not cancel or overflow.
 
-use std::f64::consts::LN_2;
+use std::f64::consts::{FRAC_PI_2, LN_2, PI};
 
 use super::Expr;
 
 /// Past this, `1` is lost beside `x`, and `x * x` does not yet overflow an `f32`.
 const LARGE: f64 = 1e17;
 
+/// `(asin(s) / s - 1) / s²` in powers of `s²`, for `|s| <= 1/2`. These interpolate it at Chebyshev nodes.
+const ASIN_F32: &[f64] = &[0.16666673, 0.07498855, 0.04500138, 0.026554542, 0.038085025];
+const ASIN_F64: &[f64] = &[
+    0.16666666666666669,
+    0.07499999999998433,
+    0.04464285714635543,
+    0.030381944138531247,
+    0.02237217294214989,
+    0.017352392720869973,
+    0.013971212973552933,
+    0.011479177415184906,
+    0.01032281435018578,
+    0.00545750671864036,
+    0.017400879442694018,
+    -0.014851887071247195,
+    0.02875785136742156,
+];
+
 pub(super) fn asin(x: Expr) -> Expr {
-    x.atan2(other_leg(x))
+    let (is_steep, angle) = reduced_asin(x);
+    is_steep.select(FRAC_PI_2 - 2.0 * angle, angle).copysign(x)
 }
 
 pub(super) fn acos(x: Expr) -> Expr {
-    other_leg(x).atan2(x)
+    let (is_steep, angle) = reduced_asin(x);
+    is_steep.select(x.lt(0.0).select(PI - 2.0 * angle, 2.0 * angle), FRAC_PI_2 - angle.copysign(x))
 }
 
 pub(super) fn atan(x: Expr) -> Expr {
@@ -46,8 +66,12 @@ pub(super) fn cosh(x: Expr) -> Expr {
 }
 
 /// `√(1 - x²)`.
-fn other_leg(x: Expr) -> Expr {
-    ((1.0 - x) * (1.0 + x)).sqrt()
+/// Whether `|x|` passes 1/2, and then half of its arccosine, or else its arcsine.
+fn reduced_asin(x: Expr) -> (Expr, Expr) {
+    let is_steep = x.abs().gt(0.5);
+    let square = is_steep.select(0.5 - 0.5 * x.abs(), x * x);
+    let sine = is_steep.select(square.sqrt(), x.abs());
+    (is_steep, sine + sine * square * square.polynomial(x.by_precision(ASIN_F32, ASIN_F64)))
 }
 
 /// `log(1 + a + b)`, where `b` tends to `a` as they grow, and may have overflowed.
