@@ -5,7 +5,7 @@
 
 use super::axes;
 use super::layout::{Form, LHS, Layout, OUT, RHS};
-use super::schedule::{Locality, Schedule, overflows_l1};
+use super::schedule::{Locality, Schedule, StripPacking, overflows_l1};
 use crate::Target;
 
 /// Cycles before a multiply-add can use the result of another.
@@ -80,7 +80,9 @@ impl Schedule {
             packing += rows.div_ceil(self.block_rows) as f64 * panels * width * depth * vector + 30.0;
         }
         if self.pack_lhs.is_some() {
-            let step = if form == Form::Inner {
+            let is_scattered = self.pack_lhs == Some(StripPacking::AlongDepth)
+                && !layout.is_contiguous(LHS, layout.inner_depth().strides[LHS]);
+            let step = if is_scattered {
                 1.5 * height
             } else if self.winograd {
                 0.5 * height
