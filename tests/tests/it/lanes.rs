@@ -61,6 +61,13 @@ fn short_elements_are_transposed_several_to_a_lane() {
 }
 
 #[test]
+fn channels_become_planes() {
+    for (dtype, channels) in iproduct!([DType::U8, DType::I16, DType::F32, DType::I64], 2..6) {
+        check(&counting(dtype, &[2, 149, channels]), |b, x| b.transpose(x, &[0, 2, 1]));
+    }
+}
+
+#[test]
 fn strided_loads_end_on_the_last_element() {
     for (dtype, stride) in iproduct!([DType::U8, DType::I16, DType::F32, DType::I64], [2, 3, 4, 8]) {
         let range = SliceDim { start: 0, limit: 127 * stride + 1, stride };

@@ -184,6 +184,13 @@ impl Exprs {
     }
 
     pub(super) fn apply(&mut self, op: Scalar, operands: &[ExprId]) -> ExprId {
+        // Positions that were only widened compare in half as many registers.
+        if let (Scalar::Compare { .. }, &[x, y]) = (op, operands)
+            && self.dtype(x) == DType::I64
+            && let (Some(x), Some(y)) = (self.as_i32(x), self.as_i32(y))
+        {
+            return self.apply(op, &[x, y]);
+        }
         let dtypes: SmallVec<DType, 3> = operands.iter().map(|&operand| self.dtype(operand)).collect();
         let dtype = op.result_dtype(&dtypes).expect("the HLO was verified");
         let bits =
@@ -193,6 +200,15 @@ impl Exprs {
         match operands.iter().map(bits).collect::<Option<SmallVec<u128, 3>>>() {
             Some(bits) if exact => self.add(Expr::Const(op.apply(&dtypes, &bits) as u64), dtype),
             _ => self.add(Expr::Apply(op, operands.into()), dtype),
+        }
+    }
+
+    /// The `I32` that has the value of an `I64`, where that is plain to see.
+    fn as_i32(&mut self, long: ExprId) -> Option<ExprId> {
+        match self[long] {
+            Expr::Apply(Scalar::Convert(_), ref from) => (self.dtype(from[0]) == DType::I32).then(|| from[0]),
+            Expr::Const(bits) => Some(self.constant(DType::I32, i32::try_from(bits as i64).ok()?)),
+            _ => None,
         }
     }
 
