@@ -73,10 +73,6 @@ fn integer_to_narrow(b: &Builder, from: DType, to: DType, x: Value) -> Value {
     if from.bits() < 32 || format(to).max_finite() < f64::from(1 << 24) {
         return rounded(b, to, near);
     }
-    // Scaled so, the top bit of the exponent is set from 2²⁴ on, where floats begin to skip integers.
-    let (scaled, is_large) = (b.bitcast(b.mul(near, 2f64.powi(-23)), Elem::I32), 1 << 30);
-    let half = 1 << (22 - format(to).mantissa_bits);
-    let is_doubtful = b.eq(b.and(scaled, is_large | (2 * half - 1)), is_large | half);
     let careful = || match is_long {
         true => round_to_odd(b, fitted(b, from, x, Elem::F64)),
         false => fitted(b, from, x, Elem::F32),
@@ -84,17 +80,31 @@ fn integer_to_narrow(b: &Builder, from: DType, to: DType, x: Value) -> Value {
     decode(
         b,
         to,
-        b.if_(b.any(is_doubtful), || vec![encode(b, to, careful())], || vec![encode(b, to, near)])[0],
+        b.if_(
+            may_have_become_tie(b, near, to),
+            || vec![encode(b, to, careful())],
+            || vec![encode(b, to, near)],
+        )[0],
     )
 }
 
 /// Vectors of 64-bit integers only convert to `F64`.
 fn integer_to_single(b: &Builder, from: DType, x: Value) -> Value {
-    if from.bits() == 64 && x.ty().is_vector() {
-        b.convert(fitted(b, from, x, Elem::F64), Elem::F32)
-    } else {
-        extend(b, from, x, Elem::F32)
+    if from.bits() < 64 || !x.ty().is_vector() {
+        return extend(b, from, x, Elem::F32);
     }
+    let (near, single) = (extend(b, from, x, Elem::F64), |x| vec![b.convert(x, Elem::F32)]);
+    let careful = || single(fitted(b, from, x, Elem::F64));
+    b.if_(may_have_become_tie(b, near, DType::F32), careful, || single(near))[0]
+}
+
+/// Whether any lane of a converted integer lies halfway between two values of `to`, and may have been rounded there.
+fn may_have_become_tie(b: &Builder, near: Value, to: DType) -> Value {
+    let mantissa_bits = if near.elem() == Elem::F32 { 23 } else { 52 };
+    // Scaled so, the top bit of the exponent is set from where floats begin to skip integers.
+    let scaled = b.bitcast(b.mul(near, 0.5f64.powi(mantissa_bits as i32)), near.elem().int());
+    let (is_large, half) = (near.elem().sign_bit() / 2, 1 << (mantissa_bits - 1 - format(to).mantissa_bits));
+    b.any(b.eq(b.and(scaled, is_large | (2 * half - 1)), is_large | half))
 }
 
 /// An integer as a float of the same width, rounded so that rounding it again does no harm.

@@ -1,6 +1,6 @@
 //! The scalar ops on complex numbers, as formulas in their parts.
 //!
-//! Arithmetic and `exp` are computed at the operands' precision. The other functions of a
+//! Arithmetic, `sign` and `exp` are computed at the operands' precision. The other functions of a
 //! `complex<f32>` are computed in `f64`, which keeps each part accurate even when it is the small one.
 
 use std::f64::consts::LN_2;
@@ -21,6 +21,7 @@ pub(super) fn apply<'a>(op: Scalar, parts: &[Expr<'a>]) -> Vec<Expr<'a>> {
         Scalar::Unary(Unary::Imag) => return vec![z[1]],
         Scalar::Unary(Unary::Abs) => return vec![abs(z)],
         Scalar::Unary(Unary::Exp) => exp(z),
+        Scalar::Unary(Unary::Sign) => sign(z),
         Scalar::Unary(op) => function(op, wide(z), z[0].dtype() == DType::F32),
         Scalar::Binary(Binary::Complex) => z,
         Scalar::Binary(Binary::Mul) => multiply(z, w),
@@ -38,11 +39,6 @@ pub(super) fn apply<'a>(op: Scalar, parts: &[Expr<'a>]) -> Vec<Expr<'a>> {
 fn function(op: Unary, z @ [x, y]: Complex, widened: bool) -> Complex {
     let abs = if widened { unscaled_abs } else { abs };
     match op {
-        Unary::Sign => {
-            let norm = abs(z);
-            let inverse = 1.0 / norm;
-            z.map(|part| norm.eq(0.0).select(part, if widened { part * inverse } else { part / norm }))
-        }
         Unary::Sqrt => sqrt(z, widened),
         Unary::Rsqrt => reciprocal(sqrt(z, widened)),
         Unary::Cbrt => {
@@ -120,6 +116,17 @@ fn abs(z @ [x, _]: Complex) -> Expr {
     }
     let [larger, _, ratio] = magnitudes(z);
     unless_infinite(z, larger * (1.0 + ratio * ratio).sqrt())
+}
+
+fn sign(z @ [x, y]: Complex) -> Complex {
+    // Scaling by a power of two keeps the squares in range.
+    let [huge, down, tiny, up] =
+        x.by_precision([62, -65, -50, 100], [510, -513, -480, 600]).map(|power| 2f64.powi(power));
+    let larger = x.abs().max(y.abs());
+    let factor = larger.gt(huge).select(down, larger.lt(tiny).select(up, x.constant(1.0)));
+    let [a, b] = z.map(|part| part * factor);
+    let norm = larger.eq(0.0).select(1.0, (a * a + b * b).sqrt());
+    [a / norm, b / norm]
 }
 
 /// For parts whose squares neither overflow nor underflow.
