@@ -69,6 +69,7 @@ pub enum Op {
         combiner: Region,
     },
     /// Running totals along `dim`, each including its own element. Operands as for `Reduce`.
+    /// In either direction, what has the lower index is on the combiner's left, as in a window.
     Scan {
         dim: usize,
         reverse: bool,

@@ -96,3 +96,22 @@ fn functions_called_from_many_places_update_their_arguments() {
     });
     check_against_evaluator(&top.unwrap());
 }
+
+#[test]
+fn windows_that_reach_to_the_end_of_a_line_select_the_first_of_ties() {
+    let text = r#"func.func @main(%x: tensor<3xf32>, %source: tensor<3xf32>) -> tensor<3xf32> {
+      %zero = stablehlo.constant dense<0.0> : tensor<f32>
+      %gradient = "stablehlo.select_and_scatter"(%x, %source, %zero) ({
+      ^bb0(%a: tensor<f32>, %b: tensor<f32>):
+        %keeps = stablehlo.compare GE, %a, %b : (tensor<f32>, tensor<f32>) -> tensor<i1>
+        stablehlo.return %keeps : tensor<i1>
+      }, {
+      ^bb0(%a: tensor<f32>, %b: tensor<f32>):
+        %sum = stablehlo.add %a, %b : tensor<f32>
+        stablehlo.return %sum : tensor<f32>
+      }) {window_dimensions = array<i64: 3>, window_strides = array<i64: 1>, padding = dense<[[0, 2]]> : tensor<1x2xi64>}
+        : (tensor<3xf32>, tensor<3xf32>, tensor<f32>) -> tensor<3xf32>
+      return %gradient : tensor<3xf32>
+    }"#;
+    check(text, &[&[5.0, 7.0, 7.0], &[1.0, 10.0, 100.0]], &[0.0, 11.0, 100.0]);
+}

@@ -125,7 +125,8 @@ impl Scanner<'_> {
     }
 
     fn combine(&self, earlier: &[Value], later: &[Value]) -> Vec<Value> {
-        element::apply_func(self.b, &self.scan.combiner, &[earlier, later].concat())
+        let by_index = if self.scan.reverse { [later, earlier] } else { [earlier, later] };
+        element::apply_func(self.b, &self.scan.combiner, &by_index.concat())
     }
 
     fn load(&self, tensors: &[Value], index: Value, lanes: usize) -> Vec<Value> {

@@ -125,7 +125,9 @@ impl Evaluator<'_> {
             }
             let mut totals = starts.iter().map(|start| start.bits(0)).collect_vec();
             for i in line {
-                accumulate(&mut combiner, &mut totals, inputs, i)?;
+                let mut sides = [totals, inputs.iter().map(|x| x.bits(i)).collect()];
+                sides.rotate_left(reverse.into());
+                totals = combiner.call(sides.into_iter().flatten())?.to_vec();
                 results.iter_mut().zip(&totals).for_each(|(result, &bits)| result.set(i, bits));
             }
         }
