@@ -17,6 +17,7 @@ impl Generator<'_> {
         };
         let facts = match op {
             _ if !dtype.real().is_float() => Facts::ANY,
+            Imag if dtype == DType::F8E8M0FNU => Facts::ANY,
             Real | Imag => known,
             Neg => known.computed(),
             _ if dtype.is_complex() => return None,
@@ -60,6 +61,8 @@ impl Generator<'_> {
                     sum => sum?,
                 }
             }
+            // With no zero, a product that underflows in f32 is NaN.
+            Mul if dtype == DType::F8E8M0FNU => return None,
             Mul => x
                 .facts
                 .product(y.facts, dtype)

@@ -205,9 +205,8 @@ impl Generator<'_> {
 
         let mut shape = pick(&ty.dims, &dims.operand_batch);
         for _ in 0..self.choose(&[0, 1, 1, 1, 2]) {
-            shape.push(
-                self.size(self.recipe.elements / sizes.iter().chain(&shape).product::<usize>().max(1) / 2),
-            );
+            let so_far: usize = sizes.iter().chain(&shape).map(|&size| size.max(1)).product();
+            shape.push(self.size(self.recipe.elements / so_far / 2));
         }
         let (batch_rank, parts) = (shape.len(), dims.index_map.len());
         if parts != 1 || self.chance(0.7) {

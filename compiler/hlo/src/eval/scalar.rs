@@ -81,7 +81,8 @@ fn unary(op: Unary, dtype: DType, bits: u128) -> u128 {
     let (part, sign) = (dtype.real().bits(), 1 << (dtype.bits() - 1));
     match (op, Number::from_bits(dtype, bits)) {
         (Unary::Real, _) => bits & ((1 << part) - 1),
-        (Unary::Imag, _) => bits >> part,
+        (Unary::Imag, _) if dtype.is_complex() => bits >> part,
+        (Unary::Imag, _) => Number::Float(0.0).to_bits(dtype),
         (Unary::Not, _) => bits ^ ((sign << 1) - 1),
         (Unary::Popcnt, _) => bits.count_ones().into(),
         (Unary::Clz, _) => (bits.leading_zeros() - (128 - dtype.bits())).into(),

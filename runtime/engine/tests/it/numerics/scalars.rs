@@ -112,7 +112,9 @@ fn check(ops: impl IntoIterator<Item = Scalar>, args: &[Tensor]) {
     let dtypes: Vec<DType> = args.iter().map(Tensor::dtype).collect();
     let defined = ops.into_iter().filter(|op| op.result_dtype(&dtypes).is_ok());
     // This type has no zero, so arithmetic that underflows in f32 gives NaN, and in the evaluator's f64 does not.
-    let is_arithmetic = |op: &Scalar| matches!(op, Scalar::Unary(_) | Scalar::Binary(_) | Scalar::Fma);
+    let is_arithmetic = |op: &Scalar| {
+        matches!(op, Scalar::Unary(_) | Scalar::Binary(_) | Scalar::Fma) && *op != Scalar::Unary(Unary::Imag)
+    };
     let defined = defined.filter(|op| dtypes[0] != DType::F8E8M0FNU || !is_arithmetic(op));
     compare(&func_of(args, |b, x| defined.map(|op| b.map(op, x)).collect()), args);
 }
