@@ -193,10 +193,16 @@ impl<'a> Costs<'a> {
             .ids()
             .map(|id| if let Expr::Reduce(r) = &exprs[id] { r.inputs.len() } else { 0 })
             .sum::<usize>();
+        // Integer ops finish so soon that more chains of them would only spill.
+        let is_slow = |id| match exprs[id] {
+            Expr::Apply(Scalar::Bitcast(_) | Scalar::Select, _) => false,
+            Expr::Apply(op, _) => exprs.dtype(id).is_float() || scalar_cost(op) > 1,
+            _ => false,
+        };
         let registers = match size {
             _ if totals > 0 && size <= 24.0 => 4 / totals.next_power_of_two().min(4),
             ..=8.0 => 4,
-            ..=400.0 if cycles > 100_000 => 4,
+            ..=400.0 if cycles > 100_000 && exprs.ids().any(is_slow) => 4,
             _ if cycles > 100_000 => 2,
             ..=80.0 if cycles > 1000 => 2,
             _ => 1,
