@@ -183,7 +183,7 @@ pub(super) fn pads_and_joins(s: &mut Simplifier, op: &Op, operands: &[Value]) ->
 /// A loop over elements with gaps between them cannot be vectorized, but one over each element and the gap around it
 /// can. So gaps in the last dimension become a dimension of their own, and the edges are put right afterwards.
 pub(super) fn spread_out_rows(s: &mut Simplifier, op: &Op, operands: &[Value]) -> Result<Option<Values>> {
-    const LONG: usize = 32;
+    const LONG: usize = 12;
     let Op::Pad(padding) = op else { return Ok(None) };
     let dims = s.b.dims(operands[0]);
     let (Some(&PadDim { low, high, interior: gap @ 1..=6 }), Some(&length @ LONG..)) =
