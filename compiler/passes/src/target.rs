@@ -5,6 +5,8 @@
 pub struct Target {
     /// The width of a vector register.
     pub vector_bytes: usize,
+    /// The width of the registers that the tiles of a product may use instead.
+    pub tile_bytes: usize,
     /// The number of vector registers.
     pub registers: usize,
     /// Whether a fused multiply-add is one instruction.

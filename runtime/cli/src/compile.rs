@@ -24,8 +24,8 @@ pub struct Args {
     /// Compile for this kind of machine, such as aarch64-linux-gnu [default: this machine]
     #[arg(long, value_name = "TRIPLE")]
     target: Option<String>,
-    /// Use the instructions of x86-64, x86-64-v2, x86-64-v3, armv8-a or native [default: native, or with
-    /// --target its baseline]
+    /// Use the instructions of x86-64, x86-64-v2, x86-64-v3, x86-64-v4, armv8-a or native [default: native up to
+    /// x86-64-v3, or with --target its baseline]
     #[arg(long, value_name = "CPU")]
     cpu: Option<String>,
     #[command(flatten)]

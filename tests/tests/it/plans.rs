@@ -11,6 +11,7 @@ use xlift_tests::run_compiled;
 
 const TARGET: Target = Target {
     vector_bytes: 32,
+    tile_bytes: 32,
     registers: 16,
     fma: true,
     splits_vectors: false,

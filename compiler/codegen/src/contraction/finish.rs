@@ -15,6 +15,7 @@ impl Nest<'_> {
     pub(super) fn finishes_in_registers(&self) -> bool {
         self.schedule.cut.blocks(&self.layout.depth) == 1
             && self.schedule.pack_lhs.is_none()
+            && !self.schedule.is_long
             && self.layout.vector_axis().strides[OUT] == 1
             && self.kernel.epilogue.nodes().iter().all(|node| matches!(node.op, Op::Constant(_)))
     }

@@ -94,6 +94,9 @@ fn check(dice: &mut Dice, build: impl FnOnce(&Builder, &mut Dice) -> Result<Valu
     // Tiny caches make small products take several blocks.
     let tiny = Target { l1: 2 << 10, l2: 4 << 10, l3: 8 << 10, ..isa.target() };
     let target = Target { splits_vectors: dice.below(2) == 0, ..dice.pick(&[isa.target(), tiny]) };
+    // A machine without long registers splits such tiles, so they are checked everywhere.
+    let tile_bytes = if target.splits_vectors { target.vector_bytes } else { 64 };
+    let target = Target { tile_bytes: dice.pick(&[target.vector_bytes, tile_bytes]), ..target };
     let fixed = dice.below(4);
     let is_fixed = |value| {
         let is_operand =
@@ -322,6 +325,21 @@ fn convolutions() {
         let sizes = dice.pick::<&[usize]>(&[&[37], &[7, 10], &[9, 8], &[7, 7, 7]]);
         convolution(b, dice, if sizes.len() == 3 { inputs.min(3) } else { inputs }, sizes)
     });
+}
+
+#[test]
+fn wide_products_use_long_registers() {
+    use DType::*;
+    for (operands, dtype) in [(F32, F32), (F64, F64), (BF16, F32), (I8, I32)] {
+        let is_long = |&seed: &u64| {
+            let kernels = check(&mut Dice(seed), |b, _| {
+                let [lhs, rhs] = [[25, 70], [70, 61]].map(|dims| b.param(Type::new(operands, &dims)));
+                b.op(Op::Dot { dims: DotDims::contracting(1, 0).into(), dtype }, &[lhs, rhs])
+            });
+            kernels[0].schedule.is_long
+        };
+        assert!((0..12).filter(is_long).count() > 0, "{operands}");
+    }
 }
 
 #[test]

@@ -48,7 +48,9 @@ impl Nest<'_> {
         let size = schedule.tile_rows * width;
         let lhs_columns =
             if schedule.form == Form::Lanewise { self.panel_offsets(panel, LHS) } else { Vec::new() };
+        let ty = if schedule.is_long { self.sum_elem().x(lanes).long() } else { self.sum_elem().x(lanes) };
         let load = |operand: usize, address: Value, turn: usize| match sources[operand].packed {
+            _ if operand == RHS && schedule.is_long => b.load(ty, address),
             Some(_) => b.load(self.sum_elem().x(if operand == LHS { 1 } else { lanes }), address),
             None if self.widens_by_adding(operand, turn) => {
                 self.load_by_adding(operand, address, strides[operand], lanes)
@@ -60,7 +62,7 @@ impl Nest<'_> {
             let mut vectors = Vec::new();
             for (&start, sums) in sources[LHS].starts.iter().zip(sums.chunks_mut(width)) {
                 let row = b.add(start, offsets[LHS]);
-                let shared = lhs_columns.is_empty().then(|| b.splat(load(LHS, row, 0), lanes));
+                let shared = lhs_columns.is_empty().then(|| b.constant(ty, load(LHS, row, 0)));
                 for (i, sum) in sums.iter_mut().enumerate() {
                     if vectors.len() == i {
                         vectors.push(load(RHS, b.add(sources[RHS].starts[i], offsets[RHS]), i));
@@ -71,7 +73,7 @@ impl Nest<'_> {
             }
         };
 
-        let zeros = vec![b.constant(self.sum_elem().x(lanes), 0); size * copies];
+        let zeros = vec![b.constant(ty, 0); size * copies];
         let sums = self.accumulate(&depth.loops, sources, [b.i64(0); 3], &zeros, &|inner, offsets, sums| {
             let unroll = match inner.most {
                 trips if inner.least != trips => 1,

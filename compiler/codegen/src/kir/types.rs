@@ -75,6 +75,7 @@ impl Elem {
 pub struct Ty {
     pub elem: Elem,
     lanes: u8,
+    is_long: bool,
 }
 
 impl Ty {
@@ -87,7 +88,17 @@ impl Ty {
 
     pub const fn new(elem: Elem, lanes: usize) -> Self {
         assert!(lanes.is_power_of_two() && lanes <= Self::MAX_LANES, "a lane count is a small power of two");
-        Self { elem, lanes: lanes as u8 }
+        Self { elem, lanes: lanes as u8, is_long: false }
+    }
+
+    /// The same lanes, which stay in one register if they take 64 bytes and the machine has such registers.
+    /// Those values may only be zero, loaded, splatted, added, multiplied with a sum and stored.
+    pub const fn long(self) -> Self {
+        Self { is_long: self.bytes() == 64, ..self }
+    }
+
+    pub const fn is_long(self) -> bool {
+        self.is_long
     }
 
     pub const fn lanes(self) -> usize {

@@ -23,10 +23,12 @@ pub enum Cpu {
     X86V2,
     /// AVX2, FMA, F16C, BMI2 and LZCNT.
     X86V3,
+    /// AVX-512 F, BW, CD, DQ and VL.
+    X86V4,
 }
 
 impl Cpu {
-    const ALL: [Self; 4] = [Self::X86V1, Self::X86V2, Self::X86V3, Self::Aarch64];
+    const ALL: [Self; 5] = [Self::X86V1, Self::X86V2, Self::X86V3, Self::X86V4, Self::Aarch64];
 
     /// The highest level that this machine has.
     pub fn host() -> Result<Self> {
@@ -37,7 +39,14 @@ impl Cpu {
             }
             if has!("sse3", "ssse3", "sse4.1", "sse4.2", "popcnt") {
                 let is_v3 = has!("avx", "avx2", "fma", "f16c", "bmi1", "bmi2", "lzcnt");
-                return Ok(if is_v3 { Self::X86V3 } else { Self::X86V2 });
+                let is_v4 = is_v3 && has!("avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl");
+                return Ok(if is_v4 {
+                    Self::X86V4
+                } else if is_v3 {
+                    Self::X86V3
+                } else {
+                    Self::X86V2
+                });
             }
         }
         Self::baseline(&Triple::host())
@@ -67,6 +76,7 @@ impl Cpu {
             Self::X86V1 => "x86-64",
             Self::X86V2 => "x86-64-v2",
             Self::X86V3 => "x86-64-v3",
+            Self::X86V4 => "x86-64-v4",
         }
     }
 
@@ -87,7 +97,7 @@ impl Cpu {
         match self {
             Self::Aarch64 | Self::X86V1 => &[],
             Self::X86V2 => &X86[..5],
-            Self::X86V3 => &X86,
+            Self::X86V3 | Self::X86V4 => &X86,
         }
     }
 }
@@ -103,9 +113,9 @@ impl FromStr for Cpu {
 
     fn from_str(name: &str) -> Result<Self> {
         let is_any = |starts: &[&str]| starts.iter().any(|start| name.starts_with(start));
-        // C compilers' names stand for the highest level that they include.
+        // C compilers' names stand for a level that all such CPUs have.
         let level = match name {
-            "x86-64-v4" | "core-avx2" | "haswell" | "broadwell" | "sapphirerapids" => Self::X86V3.name(),
+            "core-avx2" | "haswell" | "broadwell" | "sapphirerapids" => Self::X86V3.name(),
             _ if is_any(&["skylake", "cascadelake", "icelake", "alderlake", "znver"]) => Self::X86V3.name(),
             "nehalem" | "westmere" | "sandybridge" | "ivybridge" => Self::X86V2.name(),
             _ if is_any(&["armv8", "armv9", "neoverse-", "cortex-a"]) => Self::Aarch64.name(),
@@ -163,8 +173,8 @@ impl Isa {
         [wide, level(best).map(Self::without_wide), baseline].into_iter().flatten().collect()
     }
 
-    /// The machine that a target triple and a CPU name. Without either it is this one. With only a triple it
-    /// is that target's baseline, and the CPU `native` is this machine's.
+    /// The machine that a target triple and a CPU name. Without either it is this one, short of AVX-512, which
+    /// many that the code may be copied to lack. With only a triple it is that target's baseline, and the CPU `native` is this machine's.
     pub fn named(target: Option<&str>, cpu: Option<&str>) -> Result<Self> {
         let parse = |name: &str| {
             let mut triple = Triple::from_str(name).map_err(|cause| {
@@ -178,7 +188,8 @@ impl Isa {
         };
         let triple = target.map_or_else(|| Ok(Triple::host()), parse)?;
         let cpu = match (target, cpu) {
-            (None, None | Some("native")) => return Self::host(),
+            (None, None) => return Self::host().map(|host| Self { cpu: host.cpu.min(Cpu::X86V3), ..host }),
+            (None, Some("native")) => return Self::host(),
             (_, None) => Cpu::baseline(&triple)?,
             (_, Some("native")) => Cpu::host()?,
             (_, Some(name)) => name.parse()?,
@@ -196,7 +207,7 @@ impl Isa {
         let (cranelift, hasty) = (with("backtracking")?, with("single_pass")?);
         Ok(Self {
             cpu,
-            is_wide: cpu == Cpu::X86V3 && is_system_v,
+            is_wide: cpu >= Cpu::X86V3 && is_system_v,
             caches: USUAL_CACHES,
             splits_vectors: false,
             cranelift,
@@ -218,6 +229,7 @@ impl Isa {
         let splits_vectors = self.splits_vectors && self.is_wide;
         Target {
             vector_bytes: abilities.vector_bytes(),
+            tile_bytes: if abilities.long { 64 } else { abilities.vector_bytes() },
             registers,
             fma: abilities.fma,
             splits_vectors,
@@ -249,7 +261,8 @@ impl Isa {
     pub(super) fn abilities(&self, wide: bool) -> Abilities {
         Abilities {
             wide,
-            fma: matches!(self.cpu, Cpu::X86V3 | Cpu::Aarch64),
+            fma: matches!(self.cpu, Cpu::X86V3 | Cpu::X86V4 | Cpu::Aarch64),
+            long: wide && self.cpu == Cpu::X86V4,
             permute: self.cpu != Cpu::X86V1,
         }
     }

@@ -11,6 +11,8 @@ use crate::Target;
 /// Cycles before a multiply-add can use the result of another.
 const LATENCY: f64 = 5.0;
 
+const LONG_SLOWDOWN: f64 = 1.25;
+
 impl Schedule {
     /// A rough time on one core.
     pub(super) fn cycles(&self, layout: &Layout, target: &Target) -> f64 {
@@ -71,13 +73,17 @@ impl Schedule {
             depth * (step + refetch) + runs * 1.5 * height + blocks * (sums + 10.0)
         };
 
+        // Only tiles use long registers, and cores slow their clocks for them.
+        let (tile, pieces) =
+            if self.is_long { (LONG_SLOWDOWN * tile, (lanes / self.full_lanes) as f64) } else { (tile, 1.0) };
         let mut packing = 0.0;
         if self.pack_rhs {
             let transposes = layout.depth.iter().any(|axis| layout.is_contiguous(RHS, axis.strides[RHS]));
             let vector = 3.0
                 + f64::from(u8::from(self.winograd))
                 + if transposes { rhs_load.min(3.0) } else { rhs_load };
-            packing += rows.div_ceil(self.block_rows) as f64 * panels * width * depth * vector + 30.0;
+            packing +=
+                rows.div_ceil(self.block_rows) as f64 * panels * width * depth * vector * pieces + 30.0;
         }
         if self.pack_lhs.is_some() {
             let is_scattered = self.pack_lhs == Some(StripPacking::AlongDepth)
@@ -94,7 +100,7 @@ impl Schedule {
             packing += (panels / self.block_panels as f64).ceil() * strips * depth * 4.0;
         }
         let strided = columns.strides[OUT..].iter().filter(|&&stride| stride != 0 && stride != 1).count();
-        let finish = 3.0 + 2.5 * (strided * lanes) as f64;
+        let finish = 3.0 * pieces + 2.5 * (strided * lanes) as f64;
         let each = strips * panels * tile + packing + (rows * layout.vectors(lanes)) as f64 * finish;
         axes::count(&layout.batch) as f64 * (each + 20.0)
     }

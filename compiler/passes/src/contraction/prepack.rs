@@ -82,7 +82,8 @@ fn panels(b: &Builder, op: &Op, operand: usize, x: Value, stored: DType, planned
     };
     let Some(column) = column else { return Ok(x) };
     depth.sort_unstable();
-    let (layout, lanes) = (&planned.kernel.layout, planned.kernel.schedule.full_lanes);
+    let (layout, lanes) =
+        (&planned.kernel.layout, planned.kernel.schedule.full_lanes.max(planned.kernel.schedule.lanes));
     // Narrow elements get more columns, so that a step fills as much of a cache line.
     let narrowness = layout.sum.bytes() / (stored.bytes() << usize::from(layout.pair.is_some()));
     let width = [2 * lanes * narrowness.max(1), 2 * lanes, lanes]

@@ -24,6 +24,8 @@ pub struct Schedule {
     pub lanes: usize,
     /// The lanes of a full vector of sums.
     pub full_lanes: usize,
+    /// Whether tiles use the target's longer registers, whose lanes are then `lanes`. The rest of the kernel does not.
+    pub is_long: bool,
     pub tile_rows: usize,
     pub tile_vectors: usize,
     /// Copies of a small tile that take turns along the depth, so that none waits for its last sum.
@@ -72,6 +74,19 @@ pub struct Cut {
 pub enum StripPacking {
     AlongDepth,
     AlongRows,
+}
+
+impl Choice {
+    /// The same in longer registers, where a tile has only to load, multiply and add.
+    fn lengthened(self, layout: &Layout, target: &Target) -> Option<Self> {
+        let (lanes, columns) = (target.tile_bytes / layout.sum.bytes(), layout.vector_axis());
+        let is_ready = !layout.needs_widening(RHS) && layout.is_contiguous(RHS, columns.strides[RHS]);
+        let is_plain = self.form == Form::Outer
+            && (self.pack_rhs || is_ready)
+            && (layout.sum.is_float() || layout.pair.is_some());
+        (is_plain && target.tile_bytes > target.vector_bytes && lanes <= columns.size)
+            .then_some(Self { lanes, ..self })
+    }
 }
 
 impl Cut {
@@ -130,6 +145,7 @@ impl Schedule {
         let choices = [plain, packed]
             .into_iter()
             .chain(can_be_winograd.then_some(Choice { winograd: true, ..packed }))
+            .chain([plain, packed].into_iter().filter_map(|choice| choice.lengthened(layout, target)))
             .chain(widths.filter(|_| can_be_inner).map(|lanes| Choice { form: Form::Inner, lanes, ..plain }));
         let mut best: Option<(Self, f64)> = None;
         for choice in choices {
@@ -179,7 +195,9 @@ impl Schedule {
         let (word, full_lanes) = (layout.sum.bytes(), full_lanes(layout, target));
         let register_lanes = if form == Form::Inner { full_lanes } else { lanes };
         let spare = 1 + usize::from(!target.fma || layout.sum.is_integer());
-        let registers = (target.registers - spare) / (register_lanes * word).div_ceil(target.vector_bytes);
+        let is_long = lanes > full_lanes;
+        let register_bytes = if is_long { target.tile_bytes } else { target.vector_bytes };
+        let registers = (target.registers - spare) / (register_lanes * word).div_ceil(register_bytes);
         let widest = match form {
             Form::Inner => usize::from(tile_rows * (lanes + 1) <= registers),
             // A row takes two registers, and so do the two factors.
@@ -255,6 +273,7 @@ impl Schedule {
             form,
             lanes,
             full_lanes,
+            is_long,
             tile_rows,
             tile_vectors,
             copies: [4, 2].into_iter().find(fits).unwrap_or(1),

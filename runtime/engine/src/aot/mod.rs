@@ -13,7 +13,7 @@ use std::path::Path;
 
 use itertools::Itertools;
 use xlift_codegen::kir::Unit;
-use xlift_codegen::{Object, entry};
+use xlift_codegen::{Isa, Object, entry};
 use xlift_hlo::{Error, Result};
 use xlift_passes::plan::HostSite;
 
@@ -43,7 +43,7 @@ impl Format {
     }
 }
 
-/// A program compiled for the machine of [`Options::isa`].
+/// A program compiled for the machine of [`Options::isa`], or else for this one short of AVX-512.
 pub struct Library {
     object: Object,
     interface: Interface,
@@ -53,7 +53,7 @@ impl Library {
     /// `name` begins the name of each exported function, and has to be a C identifier.
     pub fn compile(program: &WholeModule, name: &str, options: &Options) -> Result<Self> {
         interface::check_identifier(name)?;
-        let isa = options.isa()?;
+        let isa = options.isa.clone().map_or_else(|| Isa::named(None, None), Ok)?;
         let func = pipeline::unshard(&program.module, options)?;
         let plan = pipeline::plan(
             &func,

@@ -17,7 +17,7 @@ const ATTEMPTS: usize = 5;
 /// The billions of `f32` operations a second that the threads of these options reach together.
 pub fn peak_gflops(options: &Options) -> Result<f64> {
     let isa = options.isa()?;
-    let vector = Elem::F32.x(isa.target().vector_bytes / 4);
+    let vector = Elem::F32.x(isa.target().tile_bytes / 4).long();
     let unit = Unit::new();
     let function = unit.function("multiply_add_peak", &[Ty::I64], None, |b, params| {
         let slot = |i| b.index(params[0], i, vector.bytes());

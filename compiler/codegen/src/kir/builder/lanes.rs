@@ -9,11 +9,14 @@ use crate::kir::{Elem, Inst, Op, Ty, Value};
 impl Builder {
     /// A scalar in every lane. A value that already has that many lanes is returned as it is.
     pub fn splat(&self, a: Value, lanes: usize) -> Value {
-        if a.lanes() == lanes {
+        self.splat_as(a.ty().with_lanes(lanes), a)
+    }
+
+    pub(super) fn splat_as(&self, ty: Ty, a: Value) -> Value {
+        if a.lanes() == ty.lanes() {
             return a;
         }
         assert_eq!(a.lanes(), 1, "operands differ in their number of lanes");
-        let ty = a.ty().with_lanes(lanes);
         self.as_bits(a).map_or_else(|| self.pure(Op::Splat, ty, &[a]), |bits| self.from_bits(ty, bits))
     }
 

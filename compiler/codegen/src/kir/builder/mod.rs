@@ -120,7 +120,7 @@ impl Builder {
             }
             (Operand::Value(value), _) => {
                 assert_eq!(value.elem(), ty.elem, "operands differ in type");
-                return self.splat(value, ty.lanes());
+                return self.splat_as(ty, value);
             }
             (Operand::Int(n), Elem::F32) => (n as f32).to_bits().into(),
             (Operand::Int(n), Elem::F64) => (n as f64).to_bits(),

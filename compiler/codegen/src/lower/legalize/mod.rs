@@ -26,6 +26,8 @@ pub struct Abilities {
     pub fma: bool,
     /// Whether lanes can be picked by indices in a register.
     pub permute: bool,
+    /// Whether it has registers for [long](Ty::long) vectors.
+    pub long: bool,
 }
 
 impl Abilities {
@@ -74,11 +76,15 @@ struct Legal<'a> {
 impl Legal<'_> {
     /// The type of each register that holds a value of type `ty`.
     fn part(self, ty: Ty) -> Ty {
-        ty.with_lanes(ty.lanes().min(self.abilities.vector_bytes() / ty.elem.bytes()))
+        ty.with_lanes(ty.lanes() / self.count(ty))
     }
 
     fn count(self, ty: Ty) -> usize {
-        ty.bytes().div_ceil(self.abilities.vector_bytes())
+        if ty.is_long() && self.abilities.long {
+            1
+        } else {
+            ty.bytes().div_ceil(self.abilities.vector_bytes())
+        }
     }
 
     /// Computes a vector one lane at a time.

@@ -15,6 +15,10 @@ const V3_SAVED: u32 = 1 << 1 | 1 << 2;
 const V3_STRUCTURED: u32 = 1 << 3 | 1 << 5 | 1 << 8;
 /// LZCNT, in `ecx` of leaf 0x80000001.
 const V3_EXTENDED: u32 = 1 << 5;
+/// The mask registers and all of the 32 long ones are saved too.
+const V4_SAVED: u32 = V3_SAVED | 7 << 5;
+/// AVX-512 F, DQ, CD, BW and VL.
+const V4_STRUCTURED: u32 = V3_STRUCTURED | 1 << 16 | 1 << 17 | 1 << 28 | 1 << 30 | 1 << 31;
 
 const CPUID: &[u8] = &[0x0f, 0xa2];
 const XGETBV: &[u8] = &[0x0f, 0x01, 0xd0];
@@ -25,12 +29,14 @@ const EBX: u8 = 3;
 /// Returns the address of `body` if the CPU is of the level, and otherwise that of code which returns `status`.
 /// It keeps the registers that hold arguments.
 pub fn resolver(cpu: Cpu, body: Referent, status: i32) -> Code {
+    let (saved, structured) =
+        if cpu == Cpu::X86V4 { (V4_SAVED, V4_STRUCTURED) } else { (V3_SAVED, V3_STRUCTURED) };
     // Each question is safe to ask once those before it have been answered well.
     let questions: &[(&[u8], u32, u8, u32)] = match cpu {
-        Cpu::X86V3 => &[
+        Cpu::X86V3 | Cpu::X86V4 => &[
             (CPUID, 1, ECX, V3_BASIC),
-            (XGETBV, 0, EAX, V3_SAVED),
-            (CPUID, 7, EBX, V3_STRUCTURED),
+            (XGETBV, 0, EAX, saved),
+            (CPUID, 7, EBX, structured),
             (CPUID, 0x8000_0001, ECX, V3_EXTENDED),
         ],
         _ => &[(CPUID, 1, ECX, V2_BASIC)],

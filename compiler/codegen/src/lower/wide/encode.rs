@@ -1,6 +1,6 @@
 //! Writes a function's bytes: its prologue and epilogues, instructions, jumps and constant pool.
 //!
-//! All instructions share one layout, a legacy or VEX prefix before a ModRM operand, so no tables have to be
+//! All instructions share one layout, a legacy, VEX or EVEX prefix before a ModRM operand, so no tables have to be
 //! built before the first can be encoded.
 
 use cranelift_codegen::binemit::Reloc as RelocKind;
@@ -203,7 +203,7 @@ impl Encoder<'_> {
         };
         match (rm, base) {
             (Rm::Reg(rm), _) => self.bytes.push(0xc0 | reg | rm & 7),
-            (Rm::Mem(address), Some(base)) => self.indirect(reg, base & 7, index, address.offset),
+            (Rm::Mem(address), Some(base)) => self.indirect(opcode, reg, base & 7, index, address.offset),
             (Rm::Mem(address), None) => self.relative(reg, address.base, imm_bytes),
         }
         match imm {
@@ -216,8 +216,19 @@ impl Encoder<'_> {
     /// `rxb` holds the fourth bits of the `reg`, index and base registers.
     fn opcode(&mut self, opcode: Opcode, rxb: u8, vvvv: Reg) {
         let w = u8::from(opcode.w);
+        if opcode.is_evex() {
+            // The constant bits choose 512-bit operands among the first 16 registers, with no mask.
+            let middle = w << 7 | (!vvvv & 15) << 3 | 4 | opcode.prefix as u8;
+            return self.bytes.extend([
+                0x62,
+                (!rxb & 7) << 5 | 0x10 | opcode.map as u8,
+                middle,
+                0x48,
+                opcode.byte,
+            ]);
+        }
         if opcode.is_vex {
-            let tail = (!vvvv & 15) << 3 | u8::from(opcode.l) << 2 | opcode.prefix as u8;
+            let tail = (!vvvv & 15) << 3 | opcode.l << 2 | opcode.prefix as u8;
             if rxb & 3 == 0 && !opcode.w && opcode.map == Map::X0F {
                 self.bytes.extend([0xc5, (!rxb & 4) << 5 | tail, opcode.byte]);
             } else {
@@ -236,14 +247,15 @@ impl Encoder<'_> {
         self.bytes.push(opcode.byte);
     }
 
-    fn indirect(&mut self, reg: u8, base: u8, index: Option<(Reg, u8)>, offset: i32) {
+    fn indirect(&mut self, opcode: Opcode, reg: u8, base: u8, index: Option<(Reg, u8)>, offset: i32) {
         /// As a base, this means that an index byte follows. As an index, it means none.
         const ESCAPE: u8 = 4;
         /// Without a displacement, this base would mean the instruction pointer.
         const RBP: u8 = 5;
         let (mode, length) = match offset {
             0 if base != RBP => (0x00, 0),
-            -128..=127 => (0x40, 1),
+            // EVEX would scale a short displacement.
+            -128..=127 if !opcode.is_evex() => (0x40, 1),
             _ => (0x80, 4),
         };
         match index.or((base == ESCAPE).then_some((ESCAPE, 0))) {

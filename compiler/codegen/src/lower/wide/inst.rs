@@ -15,7 +15,7 @@ impl Var {
 
 #[derive(Clone, Copy, Debug)]
 pub struct VarInfo {
-    /// 8 in a general register, and 16 or 32 in a vector register, where float scalars live too.
+    /// 8 in a general register, and 16, 32 or 64 in a vector register, where float scalars live too.
     pub bytes: u8,
     /// How to make the value again, if no instruction computes it. Such a value is never spilled.
     pub known: Option<Known>,

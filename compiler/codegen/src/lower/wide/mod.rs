@@ -1,4 +1,4 @@
-//! The wide lowering: x86-64 with AVX2 and FMA, for legal functions that call no other.
+//! The wide lowering: x86-64 with AVX2 and FMA, and a little of AVX-512, for legal functions that call no other.
 //!
 //! It makes three quick passes. [`select`] picks instructions over virtual registers and keeps the regions,
 //! [`allocate`] assigns registers and turns the regions into jumps, and [`encode`] writes the bytes.

@@ -28,8 +28,8 @@ pub struct Opcode {
     pub byte: u8,
     /// The W bit, which mostly means 64-bit operands.
     pub w: bool,
-    /// The L bit: 256-bit operands.
-    pub l: bool,
+    /// Vector operands have `16 << l` bytes. Those of 64 take an EVEX prefix in place of VEX.
+    pub l: u8,
     /// What goes in the `reg` field, for an instruction that has no operand there.
     pub extension: u8,
 }
@@ -41,7 +41,7 @@ impl Opcode {
 
     /// For vector operands of this many bytes.
     pub const fn sized(self, bytes: usize) -> Self {
-        Self { l: bytes > 16, ..self }
+        Self { l: (bytes / 32) as u8, ..self }
     }
 
     /// A later member of a family of opcodes.
@@ -61,7 +61,11 @@ impl Opcode {
             (false, 4) => Prefix::XF3,
             (false, _) => Prefix::XF2,
         };
-        Self { prefix, ..self.sized(ty.bytes()) }
+        Self { prefix, w: self.w || (ty.bytes() == 64 && ty.elem.bytes() == 8), ..self.sized(ty.bytes()) }
+    }
+
+    pub const fn is_evex(self) -> bool {
+        self.l == 2
     }
 }
 
@@ -73,7 +77,7 @@ macro_rules! opcodes {
             map: Map::$map,
             byte: $byte,
             w: false,
-            l: false,
+            l: 0,
             extension: 0 $(| $extension)?,
         };
     )+};

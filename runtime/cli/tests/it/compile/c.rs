@@ -127,6 +127,11 @@ fn each_level_runs_on_its_cpus_and_is_refused_by_older_ones() {
             folder.fails(&format!("qemu-x86_64 -cpu {older} main 1 {sizes}"), 3, "this CPU lacks");
         }
     }
+    // The emulator has no AVX-512.
+    let (_, sizes) = folder.expect("mixed.mlir", None);
+    folder.run("xlift compile mixed.mlir --cpu x86-64-v4 -o net.o");
+    link(&folder, "cc", "net.o -lm");
+    folder.fails(&format!("qemu-x86_64 -cpu Haswell main 1 {sizes}"), 3, "this CPU lacks");
     let (expected, sizes) = folder.expect("mlp.mlir", Some(Isa::named(None, Some("x86-64-v3")).unwrap()));
     folder.run("xlift compile mlp.mlir --target x86_64-linux-musl --cpu x86-64-v3 -o net.o");
     link(&folder, "cc", "net.o");

@@ -59,6 +59,7 @@ impl Folder {
     /// Draws inputs for a program and saves them for `main.c`. Returns the JIT's results, and the sizes that
     /// `main.c` has to be told.
     fn expect(&self, program: &str, isa: Option<Isa>) -> (Vec<Tensor>, String) {
+        let isa = isa.or(Isa::named(None, None).ok());
         let program = Program::load(self.path(program), &Options { isa, ..Options::default() }).unwrap();
         let types = program.input_types(&Tensors::new(), &Default::default()).unwrap();
         let draw = |(k, ty): (usize, xlift::Type)| {

@@ -129,7 +129,7 @@ impl Allocator<'_> {
 
     pub(super) fn operand(&mut self, rm: Rm<Var>) -> Rm<Reg> {
         let address = match rm {
-            Rm::Reg(var) if matches!(self.function.vars[var.index()].known, Some(Known::Frame(_))) => {
+            Rm::Reg(var) if self.has_no_memory(var) => {
                 return Rm::Reg(self.in_register(var));
             }
             Rm::Reg(var) => return self.locate(var),
@@ -145,6 +145,12 @@ impl Allocator<'_> {
         };
         let index = address.index.map(|(var, scale)| (self.in_register(var), scale));
         Address { base, index, offset: address.offset }.into()
+    }
+
+    /// Whether a variable can only be made in a register: an address, or a constant too long for the pool.
+    fn has_no_memory(&self, var: Var) -> bool {
+        let info = self.function.vars[var.index()];
+        info.known.is_some_and(|known| matches!(known, Known::Frame(_)) || info.bytes == 64)
     }
 
     /// A register for the result of an instruction that reads all of its operands first.

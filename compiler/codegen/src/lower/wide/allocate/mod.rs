@@ -32,6 +32,7 @@ pub fn allocate(function: &Selected, stack_bytes: u32) -> Allocated {
         places: vec![Place::default(); function.vars.len()],
         locked: 0,
         open: Vec::new(),
+        widest: function.vars.iter().map(|var| var.bytes).fold(32, u8::max),
         spare_slots: None,
         out: Allocated {
             items: Vec::with_capacity(5 * function.steps.len() / 2),
@@ -119,7 +120,9 @@ struct Allocator<'a> {
     /// The registers that the current instruction needs.
     locked: Regs,
     open: Vec<regions::Open>,
-    /// Two vector-sized slots for untangling moves.
+    /// The bytes of the longest register in use.
+    widest: u8,
+    /// Two slots of that size for untangling moves.
     spare_slots: Option<u32>,
     out: Allocated,
 }

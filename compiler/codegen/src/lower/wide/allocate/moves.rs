@@ -103,10 +103,10 @@ impl Allocator<'_> {
                 self.emit(encode::store(bytes, slot, scratch));
             }
             _ => {
-                let saved = self.spare_slots() + 32;
-                self.emit(encode::store(32, saved, XMM0));
+                let (widest, saved) = (self.widest, self.spare_slots() + u32::from(self.widest));
+                self.emit(encode::store(widest, saved, XMM0));
                 self.transfer(&Move { to, from, bytes }, Some(XMM0));
-                self.load(XMM0, Spot::Slot(saved), 32);
+                self.load(XMM0, Spot::Slot(saved), widest);
             }
         }
     }
@@ -138,7 +138,7 @@ impl Allocator<'_> {
 
     fn spare_slots(&mut self) -> u32 {
         self.spare_slots.unwrap_or_else(|| {
-            let slots = self.new_slot(64);
+            let slots = self.new_slot(2 * u32::from(self.widest));
             *self.spare_slots.insert(slots)
         })
     }

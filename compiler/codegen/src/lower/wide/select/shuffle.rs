@@ -20,7 +20,7 @@ impl Selector<'_> {
         let inst = if opcode.byte == op::VEXTRACTF128.byte {
             Inst::unary(opcode, self.var(sources[rm])).form(Form::Extract)
         } else {
-            let bytes = if opcode.l && opcode.byte != op::VINSERTF128.byte { 32 } else { 16 };
+            let bytes = if opcode.l > 0 && opcode.byte != op::VINSERTF128.byte { 32 } else { 16 };
             Inst::new(opcode, a, self.rm(sources[rm], bytes))
         };
         imm.map_or(inst, |imm| inst.imm(imm as u8))

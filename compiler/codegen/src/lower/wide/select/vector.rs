@@ -40,7 +40,7 @@ impl Selector<'_> {
             Op::Splat => {
                 let opcode = match (w, ty.bytes()) {
                     (false, bytes) => op::VBROADCASTSS.sized(bytes),
-                    (true, 32) => op::VBROADCASTSD.sized(32),
+                    (true, bytes @ 32..) => op::VBROADCASTSD.sized(bytes).w(bytes == 64),
                     (true, _) => op::VMOVDDUP,
                 };
                 if self.can_fold(args[0], ty.elem.bytes()) {
