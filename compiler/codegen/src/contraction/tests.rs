@@ -6,7 +6,7 @@
 
 use xlift_hlo::{
     Builder, ConvDims, ConvLayout, DType, DotDims, Func, Op, PadDim, Result, SliceDim, Tensor, Type, Value,
-    ValueMap, WindowDim, evaluate, evaluate_op,
+    ValueMap, WindowDim, evaluate,
 };
 use xlift_passes::contraction::{Contraction, claim, prepare};
 use xlift_passes::{Claim, Kernel, Target, Uses};
@@ -132,9 +132,10 @@ fn all_values(func: &Func, args: &[Tensor]) -> ValueMap<Option<Tensor>> {
     let mut values = ValueMap::new(func, None);
     func.params().iter().zip(args).for_each(|(&param, arg)| values[param] = Some(arg.clone()));
     for node in func.nodes() {
-        let operands: Vec<_> = node.operands.iter().map(|&x| values[x].as_ref().unwrap()).collect();
-        let result = evaluate_op(&node.op, &operands, &[func.ty(node.results[0]).clone()]).unwrap().pop();
-        values[node.results[0]] = result;
+        let operands: Vec<_> = node.operands.iter().map(|&x| values[x].clone().unwrap()).collect();
+        let types = operands.iter().map(|operand| operand.ty().clone());
+        let alone = Builder::new().region(types, |b, x| b.push(node.op.clone(), x)).unwrap();
+        values[node.results[0]] = evaluate(&alone, &operands).unwrap().pop();
     }
     values
 }
